@@ -1,0 +1,26 @@
+// The version, the linkage and the handles that every public header shares.
+#ifndef COTERIE_API_H
+#define COTERIE_API_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define COT_VERSION_MAJOR 0
+#define COT_VERSION_MINOR 1
+#define COT_VERSION_PATCH 0
+
+#ifdef __cplusplus
+#define COT_API extern "C" __attribute__((visibility("default")))
+#else
+#define COT_API __attribute__((visibility("default")))
+#endif
+
+typedef struct cot_cancel cot_cancel;
+typedef struct cot_comm cot_comm;
+typedef struct cot_device cot_device;
+typedef struct cot_event cot_event;
+typedef struct cot_store cot_store;
+typedef struct cot_stream cot_stream;
+
+#endif

@@ -1,0 +1,19 @@
+// Cancellation tokens: a one-way flag that interrupts set-up and then fails the communicators made with it.
+#ifndef COTERIE_CANCEL_H
+#define COTERIE_CANCEL_H
+
+#include <coterie/status.h>
+
+// Makes a token, which the caller releases. Never blocks; any thread.
+COT_API cot_status cot_cancel_create(cot_cancel **out);
+
+// Sets the flag for good. Never waits for another rank; any thread, but not a signal handler.
+COT_API void cot_cancel_trigger(cot_cancel *cancel);
+
+// Whether the flag is set. Never blocks; any thread.
+COT_API bool cot_cancel_triggered(const cot_cancel *cancel);
+
+// Drops the caller's reference; communicators hold their own. NULL is ignored. Never blocks; any thread.
+COT_API void cot_cancel_release(cot_cancel *cancel);
+
+#endif

@@ -1,0 +1,14 @@
+// Coterie: collective communication for threads and processes. This header brings in the whole API.
+#ifndef COTERIE_COTERIE_H
+#define COTERIE_COTERIE_H
+
+#include <coterie/cancel.h>
+#include <coterie/collectives.h>
+#include <coterie/comm.h>
+#include <coterie/dtype.h>
+#include <coterie/info.h>
+#include <coterie/memory.h>
+#include <coterie/status.h>
+#include <coterie/store.h>
+
+#endif

@@ -1,0 +1,17 @@
+// Symmetric memory: buffers that peers on the host reach in place, which saves a copy in large collectives.
+#ifndef COTERIE_MEMORY_H
+#define COTERIE_MEMORY_H
+
+#include <coterie/status.h>
+
+// A blocking collective: all ranks call with one size, and all succeed or none. `*out` is zeroed and aligned
+// to a page, or NULL for 0 bytes. The caller frees it; it outlives the communicator, serves other
+// communicators too, and may be mixed freely with ordinary memory in one collective. A forked child shares
+// it.
+COT_API cot_status cot_alloc(cot_comm *comm, size_t bytes, void **out);
+
+// Frees this rank's part; the system gets the pages back when every rank has. NULL is ignored. Local; never
+// waits; any thread.
+COT_API void cot_free(void *memory);
+
+#endif

@@ -1,0 +1,28 @@
+// How calls report failure. docs/failures.md says what to do about each status.
+#ifndef COTERIE_STATUS_H
+#define COTERIE_STATUS_H
+
+#include <coterie/api.h>
+
+typedef enum {
+  COT_OK = 0,
+  COT_INVALID_ARGUMENT = 1,  // an argument or a variable is wrong; nothing was done
+  COT_UNSUPPORTED = 2,       // well formed, but this backend or machine cannot do it
+  COT_OUT_OF_MEMORY = 3,
+  COT_MISMATCH = 4,      // ranks disagree about a call or about the group
+  COT_PEER_LOST = 5,     // a rank that the call needs has died or left
+  COT_TIMEOUT = 6,       // no progress for as long as the timeout
+  COT_CANCELLED = 7,     // aborted, cancelled or destroyed
+  COT_EXCLUDED = 8,      // the others shrank the communicator without this rank
+  COT_SYSTEM_ERROR = 9,  // the operating system refused something other than memory
+  COT_NOT_FOUND = 10,    // no such key, file, process or backend
+} cot_status;
+
+// The enumerator's name, such as "COT_TIMEOUT". Static storage; never blocks; any thread.
+COT_API const char *cot_status_name(cot_status status);
+
+// A sentence about this thread's latest failure, or "" if it has had none. The library owns it, and it lasts
+// until this thread's next failure. Never blocks.
+COT_API const char *cot_last_error(void);
+
+#endif

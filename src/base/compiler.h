@@ -1,0 +1,19 @@
+// The compiler hints and small arithmetic that all layers use.
+#pragma once
+
+#include <stddef.h>
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define COLD __attribute__((cold, noinline))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+// Two 64-byte lines, because x86 prefetches them in pairs and some Arm cores have lines of this size.
+enum { CACHE_LINE_PAIR = 128, CACHE_LINE = 64 };
+
+static inline size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t max_size(size_t a, size_t b) { return a > b ? a : b; }
+static inline size_t divide_up(size_t value, size_t unit) { return value / unit + (value % unit != 0); }
+static inline size_t round_up(size_t value, size_t unit) { return divide_up(value, unit) * unit; }

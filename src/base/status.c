@@ -1,0 +1,69 @@
+#include "base/status.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char last_error[TEXT_CAPACITY];
+
+const char *cot_last_error(void) { return last_error; }
+
+const char *cot_status_name(cot_status status) {
+  static const char *const names[] = {
+      [COT_OK] = "COT_OK",
+      [COT_INVALID_ARGUMENT] = "COT_INVALID_ARGUMENT",
+      [COT_UNSUPPORTED] = "COT_UNSUPPORTED",
+      [COT_OUT_OF_MEMORY] = "COT_OUT_OF_MEMORY",
+      [COT_MISMATCH] = "COT_MISMATCH",
+      [COT_PEER_LOST] = "COT_PEER_LOST",
+      [COT_TIMEOUT] = "COT_TIMEOUT",
+      [COT_CANCELLED] = "COT_CANCELLED",
+      [COT_EXCLUDED] = "COT_EXCLUDED",
+      [COT_SYSTEM_ERROR] = "COT_SYSTEM_ERROR",
+      [COT_NOT_FOUND] = "COT_NOT_FOUND",
+  };
+  return (size_t)status < LENGTH_OF(names) ? names[status] : "an unknown status";
+}
+
+void set_last_error(const char *format, ...) {
+  text message = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  text_append_list(&message, format, arguments);
+  va_end(arguments);
+  memcpy(last_error, message.chars, message.length + 1);
+}
+
+static const char *remedy(int error) {
+  switch (error) {
+    case EMFILE:
+      return "; set-up needs 3 free descriptors and a communicator keeps 1 (see ulimit -n)";
+    case ENOMEM:
+    case ENOSPC:
+      return " (see ulimit -v and the memory limit)";
+    case EFBIG:
+      return "; shared memory counts as a file (see ulimit -f)";
+    default:
+      return "";
+  }
+}
+
+bool set_last_error_from_errno(int error, const char *format, ...) {
+  text action = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  text_append_list(&action, format, arguments);
+  va_end(arguments);
+  errno = error;
+  set_last_error("cannot %s: %m%s", action.chars, remedy(error));
+  return error == ENOMEM || error == ENOSPC;
+}
+
+void failure_capture(failure *out, cot_status status) {
+  out->status = status;
+  snprintf(out->message, sizeof out->message, "%s", status == COT_OK ? "" : last_error);
+}
+
+cot_status failure_raise(const failure *kept) {
+  return kept->status == COT_OK ? COT_OK : FAIL(kept->status, "%s", kept->message);
+}

@@ -1,0 +1,125 @@
+#include "base/wait.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+enum {
+  SPINS = 128,                 // a few microseconds
+  YIELD_NANOSECONDS = 200000,  // a few times what a sleep and a wake-up cost
+  TICK_MILLISECONDS = 20,      // bounds how long a death goes unseen
+  LONGEST_TICK_SECONDS = 1,    // a longer gap means that we were stopped too, which is not the peer's fault
+  WARNING_SECONDS = 30,
+};
+
+static inline void cpu_relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  __asm__ volatile("isb");
+#endif
+}
+
+void bell_wake(bell *target) {
+  uint32_t word = atomic_load_explicit(&target->word, memory_order_relaxed);
+  // Adding one clears the bit and counts the ring. If the exchange fails, another ringer has done both.
+  if ((word & 1) && atomic_compare_exchange_strong(&target->word, &word, word + 1)) {
+    syscall(SYS_futex, &target->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+  }
+}
+
+// Returns the word to sleep on. The caller must look at its condition once more before sleeping.
+static uint32_t bell_arm(bell *target) {
+  uint32_t word = atomic_fetch_or(&target->word, 1) | 1;
+  atomic_thread_fence(memory_order_seq_cst);  // pairs with the fence in bell_ring
+  return word;
+}
+
+static void bell_sleep(bell *target, uint32_t word, int milliseconds) {
+  struct timespec limit = {.tv_nsec = milliseconds * 1000000L};
+  syscall(SYS_futex, &target->word, FUTEX_WAIT, word, milliseconds < 0 ? NULL : &limit, NULL, 0);
+}
+
+static bool wait_awake(const wait_kind *kind, void *context, bool crowded) {
+  for (int spin = crowded ? SPINS : 0; spin < SPINS; spin++) {
+    if (!kind->pending(context)) return true;
+    cpu_relax();
+  }
+  int64_t end = clock_nanoseconds() + YIELD_NANOSECONDS;
+  while (kind->pending(context)) {
+    if (clock_nanoseconds() > end) return false;
+    sched_yield();
+  }
+  return true;
+}
+
+typedef struct {
+  int64_t last_look;
+  uint64_t progress;
+  double stalled_seconds;
+  bool warned;
+} stall_clock;
+
+static cot_status check_deadline(const wait_kind *kind, void *context, double timeout, stall_clock *stall) {
+  int64_t now = clock_nanoseconds();
+  double gap = (double)(now - stall->last_look) * 1e-9;
+  stall->last_look = now;
+  stall->stalled_seconds += gap < LONGEST_TICK_SECONDS ? gap : LONGEST_TICK_SECONDS;
+  uint64_t progress = kind->progress ? kind->progress(context) : 0;
+  if (progress != stall->progress) stall->stalled_seconds = 0;
+  stall->progress = progress;
+
+  bool late = stall->stalled_seconds >= timeout;
+  bool warn = !stall->warned && stall->stalled_seconds >= WARNING_SECONDS && kind->claim_warning;
+  if (!late && !warn) return COT_OK;
+  text missing = {0};
+  if (kind->describe) kind->describe(context, &missing);
+  const char *colon = missing.length ? ": " : "";
+  if (late) return FAIL(COT_TIMEOUT, "timed out after %g s%s%s", timeout, colon, missing.chars);
+  stall->warned = true;
+  if (kind->claim_warning(context)) {
+    fprintf(stderr, "coterie: still waiting after %d s%s%s\n", WARNING_SECONDS, colon, missing.chars);
+  }
+  return COT_OK;
+}
+
+static int sleep_milliseconds(const wait_kind *kind, double seconds_left) {
+  if (isinf(seconds_left) && !kind->check && !kind->claim_warning && !kind->sleep) return -1;
+  return seconds_left * 1000 < TICK_MILLISECONDS ? (int)(seconds_left * 1000) + 1 : TICK_MILLISECONDS;
+}
+
+static COLD cot_status wait_asleep(const wait_kind *kind, void *context, double timeout) {
+  stall_clock stall = {.last_look = clock_nanoseconds()};
+  for (bell *awaited; (awaited = kind->pending(context));) {
+    uint32_t word = 0;
+    if (!kind->sleep) {
+      word = bell_arm(awaited);
+      bell *still_awaited = kind->pending(context);
+      if (!still_awaited) break;
+      if (still_awaited != awaited) continue;
+    }
+    cot_status status = kind->check ? kind->check(context) : COT_OK;
+    if (status == COT_OK) status = check_deadline(kind, context, timeout, &stall);
+    // A peer may have done its part just before it died, and that part is still delivered.
+    if (status != COT_OK) return kind->pending(context) ? status : COT_OK;
+
+    int milliseconds = sleep_milliseconds(kind, timeout - stall.stalled_seconds);
+    if (kind->sleep) {
+      kind->sleep(context, milliseconds);
+    } else {
+      bell_sleep(awaited, word, milliseconds);
+    }
+  }
+  return COT_OK;
+}
+
+cot_status wait_until(const wait_kind *kind, void *context, wait_limits limits) {
+  if (!kind->sleep && wait_awake(kind, context, limits.crowded)) return COT_OK;
+  return wait_asleep(kind, context, limits.timeout);
+}
