@@ -1,9 +1,10 @@
 // Reduce and copy kernels: one table for each instruction set, chosen at run time. All tables give the same
-// bits.
+// bits, and every NaN that they write has all its bits set.
 #pragma once
 
 #include "base/dtype.h"
 #include "base/status.h"
+#include "kernels/float_modes.h"
 
 // Folds `count` elements of `source_count` (1 or more) sources into `dst`, in order from sources[0], in one
 // pass. `dst` may be exactly one of the sources. Pointers need only their element's alignment. `streaming`
@@ -24,7 +25,17 @@ typedef struct {
 // NULL.
 cot_status kernels_select(const kernel_table **out, text *reason);
 
+// The slow path of kernels_reduce.
+COLD void kernels_reduce_switching_modes(reduce_kernel *kernel, void *dst, const void *const *sources,
+                                         int source_count, size_t count, bool streaming);
+
 // Runs `kernel` with round-to-nearest, subnormals kept and traps off, whatever modes the caller's thread has
 // set.
-void kernels_reduce(reduce_kernel *kernel, void *dst, const void *const *sources, int source_count,
-                    size_t count, bool streaming);
+static inline void kernels_reduce(reduce_kernel *kernel, void *dst, const void *const *sources,
+                                  int source_count, size_t count, bool streaming) {
+  if (LIKELY(float_modes_are_default(float_modes_get()))) {
+    kernel(dst, sources, source_count, count, streaming);
+  } else {
+    kernels_reduce_switching_modes(kernel, dst, sources, source_count, count, streaming);
+  }
+}
