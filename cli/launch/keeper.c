@@ -1,0 +1,163 @@
+#include "launch/keeper.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "launch/descendants.h"
+#include "launch/output.h"
+#include "launch/spawn.h"
+#include "timing.h"
+
+enum {
+  GRACE_MILLISECONDS = 500,   // for the other ranks to notice a failure and report it themselves
+  TERM_MILLISECONDS = 2000,   // between SIGTERM and SIGKILL
+  FLUSH_MILLISECONDS = 1000,  // how long an interrupted job waits for a reader that has stalled
+  POLL_MILLISECONDS = 20,
+};
+
+typedef enum { RUNNING, GRACE, TERMINATING, OVER } phase;
+
+typedef struct {
+  const job_plan *plan;
+  const keeper_context *context;
+  output *output;
+  pid_t *ranks;  // 0 once reaped
+  int running;
+  phase phase;
+  int64_t phase_end;
+  int status;
+  int interruption;  // the latest signal that asked the job to stop
+} keeper;
+
+static void enter(keeper *self, phase next, int milliseconds) {
+  self->phase = next;
+  self->phase_end = timing_now() + milliseconds * 1000000LL;
+}
+
+static void report_failure(keeper *self, int rank, pid_t pid, int status) {
+  char how[96];
+  if (WIFEXITED(status)) {
+    snprintf(how, sizeof how, "exited with status %d", WEXITSTATUS(status));
+  } else {
+    // As in a shell, neither Ctrl-C nor a reader that has had enough needs a comment.
+    if (WTERMSIG(status) == SIGPIPE && output_reader_left(self->output)) return;
+    if (WTERMSIG(status) == self->interruption && self->interruption == SIGINT) return;
+    snprintf(how, sizeof how, "was killed by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  }
+  bool ending = self->phase == RUNNING && self->running && !self->plan->keep_going;
+  dprintf(output_notes(self->output), "coterie: rank %d (pid %d) %s%s\n", rank, pid, how,
+          ending ? "; ending the other ranks" : "");
+}
+
+static void note_exit(keeper *self, pid_t pid, int status) {
+  int rank = 0;
+  while (rank < self->plan->size && self->ranks[rank] != pid) rank++;
+  if (rank == self->plan->size) return;  // an adopted orphan
+  self->ranks[rank] = 0;
+  self->running--;
+  bool failed = status != 0;
+  if (failed && (!self->status || self->plan->keep_going)) report_failure(self, rank, pid, status);
+  if (failed && !self->status)
+    self->status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  if (self->phase == RUNNING && (!self->running || (failed && !self->plan->keep_going))) {
+    enter(self, GRACE, GRACE_MILLISECONDS);
+  }
+}
+
+// waitpid goes by order of birth, so start with the child that the signal names: it was the first to end.
+static void reap(keeper *self, pid_t first) {
+  int status;
+  if (first > 0 && waitpid(first, &status, WNOHANG) == first) note_exit(self, first, status);
+  pid_t pid;
+  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) note_exit(self, pid, status);
+  if (pid < 0) self->phase = OVER;
+}
+
+static void pass_on(keeper *self, const siginfo_t *received) {
+  if (received->si_signo != SIGUSR1 && received->si_signo != SIGUSR2) self->interruption = received->si_signo;
+  if (received->si_code == SI_QUEUE && received->si_value.sival_int) return;
+  for (int rank = 0; rank < self->plan->size; rank++) {
+    if (self->ranks[rank]) kill(self->ranks[rank], received->si_signo);
+  }
+}
+
+// Waits for ever if `nanoseconds` is negative.
+static void handle_one_signal(keeper *self, int64_t nanoseconds) {
+  struct timespec limit = {.tv_sec = nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000};
+  siginfo_t received;
+  if (sigtimedwait(&self->context->awaited, &received, nanoseconds < 0 ? NULL : &limit) < 0) return;
+  if (received.si_signo == SIGCHLD) {
+    reap(self, received.si_pid);
+  } else {
+    pass_on(self, &received);
+  }
+}
+
+static bool front_alive(const keeper *self) { return getppid() == self->context->front; }
+
+static void watch(keeper *self) {
+  while (self->phase != OVER && front_alive(self)) {
+    int64_t left = self->phase_end - timing_now();
+    if (self->phase == RUNNING) {
+      handle_one_signal(self, -1);
+    } else if (left > 0) {
+      handle_one_signal(self, left);
+    } else if (self->phase == GRACE) {
+      descendants_signal(SIGTERM);
+      descendants_signal(SIGCONT);
+      enter(self, TERMINATING, TERM_MILLISECONDS);
+    } else {
+      break;
+    }
+  }
+}
+
+// A slow reader gets all the time that it needs, unless the user has asked us to stop.
+static void flush(keeper *self) {
+  output_finish(self->output);
+  int patience = FLUSH_MILLISECONDS;
+  while (!output_await(self->output, POLL_MILLISECONDS) && front_alive(self)) {
+    handle_one_signal(self, 0);
+    if (self->interruption && (patience -= POLL_MILLISECONDS) <= 0) {
+      if (!self->status) self->status = 128 + self->interruption;
+      return;
+    }
+  }
+  if (!self->status && output_failed(self->output)) self->status = EXIT_FAILURE;
+}
+
+int keeper_run(const job_plan *plan, const keeper_context *context) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_PDEATHSIG, SIGCHLD);  // only to wake us up
+  sigset_t from_writing;
+  sigemptyset(&from_writing);
+  sigaddset(&from_writing, SIGPIPE);
+  sigaddset(&from_writing, SIGTTOU);
+  sigaddset(&from_writing, SIGXFSZ);
+  sigprocmask(SIG_BLOCK, &from_writing, NULL);
+
+  keeper self = {.plan = plan, .context = context, .running = plan->size};
+  self.output = output_create(plan->size);
+  if (!self.output) return EXIT_FAILURE;
+  self.ranks = command_allocate(plan->size, sizeof *self.ranks);
+  self.status = spawn_ranks(plan, &context->users_mask, self.output, self.ranks);
+  if (!self.status && !output_start(self.output)) self.status = EXIT_FAILURE;
+  bool started = !self.status;
+  if (started) {
+    // The ranks stay in the front's process group, where the terminal serves them. We leave it, to outlive a
+    // SIGKILL of the whole group.
+    setpgid(0, 0);
+    watch(&self);
+  }
+  if (self.phase != OVER) descendants_kill();
+  memset(self.ranks, 0, plan->size * sizeof *self.ranks);
+  if (started) flush(&self);
+  free(self.ranks);
+  return self.status;
+}
