@@ -8,6 +8,7 @@
 #include <coterie/dtype.h>
 #include <coterie/info.h>
 #include <coterie/memory.h>
+#include <coterie/shape.h>
 #include <coterie/status.h>
 #include <coterie/store.h>
 
