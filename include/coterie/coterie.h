@@ -5,11 +5,14 @@
 #include <coterie/cancel.h>
 #include <coterie/collectives.h>
 #include <coterie/comm.h>
+#include <coterie/device.h>
 #include <coterie/dtype.h>
+#include <coterie/event.h>
 #include <coterie/info.h>
 #include <coterie/memory.h>
 #include <coterie/shape.h>
 #include <coterie/status.h>
 #include <coterie/store.h>
+#include <coterie/stream.h>
 
 #endif

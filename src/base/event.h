@@ -1,0 +1,80 @@
+// Events as their owners see them: making one, completing it, and hearing of its completion.
+#pragma once
+
+#include <coterie/event.h>
+
+#include "base/wait.h"
+
+// Lets whoever asks about an event advance the owner's work, instead of waiting for a background thread.
+// Each function is optional. The first two run on any number of threads at once, possibly just after the
+// event has completed, and never in a forked child. The owner must still complete an event that nobody asks
+// about.
+typedef struct {
+  // Does what can be done without blocking.
+  void (*poll)(cot_event *event);
+  // Works until the event is done or `seconds` (maybe INFINITY) have passed. If it gives up sooner, the
+  // waiter sleeps for the rest of the time.
+  void (*wait)(cot_event *event, double seconds);
+  // Called as the event is freed, which may be within event_complete.
+  void (*release)(cot_event *event);
+} event_driver;
+
+// Storage for one notification, which its owner embeds and keeps until `notify` is called.
+typedef struct event_listener event_listener;
+typedef void event_notify(event_listener *listener, cot_event *done);
+struct event_listener {
+  event_listener *next;
+  cot_event *event;
+  event_notify *notify;
+};
+
+struct cot_event {
+  atomic_size_t references;
+  _Atomic(event_listener *) listeners;  // newest first; &event_done_mark once it is done
+  bell completed;                       // rings at completion
+  unsigned generation;
+  cot_status status;  // this and the message may be read once it is done
+  char *message;
+  _Atomic(char *) label;
+  const event_driver *driver;
+  max_align_t storage[];
+};
+
+extern event_listener event_done_mark;
+
+// Makes a pending event with two references: one to hand out, and one that event_complete drops. `driver`
+// may be NULL. The event's `storage_bytes` start uninitialised and last until it is freed.
+cot_status event_create(const event_driver *driver, size_t storage_bytes, cot_event **out);
+
+// Makes an event that is ready already, with one reference.
+cot_status event_create_ready(cot_event **out);
+
+// Frees an event from event_create that nobody else has seen, without telling its driver.
+void event_discard(cot_event *event);
+
+static inline void *event_storage(cot_event *event) { return event->storage; }
+
+static inline cot_event *event_of_storage(void *storage) {
+  return (cot_event *)((char *)storage - offsetof(cot_event, storage));
+}
+
+// Does not call the driver.
+static inline bool event_is_done(const cot_event *event) {
+  return atomic_load_explicit(&event->listeners, memory_order_acquire) == &event_done_mark;
+}
+
+// Call exactly once, with no lock held: it runs callbacks, and drops the owner's reference. `message` is
+// copied unless the status is COT_OK, and may be cot_last_error(), which this leaves as it was.
+void event_complete(cot_event *event, cot_status status, const char *message);
+
+// The message of an event that is done.
+const char *event_message(const cot_event *event);
+
+// COT_OK if `event`, the argument called `name`, is not NULL and belongs to this process.
+cot_status event_check(const cot_event *event, const char *name);
+
+// cot_event_on_done without an allocation. The event is kept alive until `notify` has returned.
+void event_listen(cot_event *event, event_listener *listener, event_notify *notify);
+
+// Whether this thread is inside a callback or a listener.
+bool event_in_callback(void);
