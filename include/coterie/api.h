@@ -16,11 +16,13 @@
 #define COT_API __attribute__((visibility("default")))
 #endif
 
+typedef struct cot_buffer cot_buffer;
 typedef struct cot_cancel cot_cancel;
 typedef struct cot_comm cot_comm;
 typedef struct cot_device cot_device;
 typedef struct cot_event cot_event;
 typedef struct cot_event_set cot_event_set;
+typedef struct cot_literal cot_literal;
 typedef struct cot_promise cot_promise;
 typedef struct cot_shape cot_shape;
 typedef struct cot_store cot_store;

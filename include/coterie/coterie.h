@@ -2,6 +2,7 @@
 #ifndef COTERIE_COTERIE_H
 #define COTERIE_COTERIE_H
 
+#include <coterie/buffer.h>
 #include <coterie/cancel.h>
 #include <coterie/collectives.h>
 #include <coterie/comm.h>
@@ -9,6 +10,7 @@
 #include <coterie/dtype.h>
 #include <coterie/event.h>
 #include <coterie/info.h>
+#include <coterie/literal.h>
 #include <coterie/memory.h>
 #include <coterie/shape.h>
 #include <coterie/status.h>

@@ -26,7 +26,8 @@ typedef void cot_event_callback(void *context, cot_status status, const char *me
 
 // Has `callback` run once, on the thread that completes the event, or on this one if it is done already.
 // Waiters may wake first. Callbacks do not nest: one that another sets off runs when that one has returned.
-// A callback may release events, add callbacks, set promises and queue work, but should not block.
+// A callback may release events, add callbacks, set promises and queue work, but must not wait for other
+// work, which may need the very thread that it is on.
 COT_API cot_status cot_event_on_done(cot_event *event, cot_event_callback *callback, void *context);
 
 // Names the event in traces, once; `label` is copied. The event owns what the second returns: "" if unnamed.

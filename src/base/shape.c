@@ -184,29 +184,46 @@ cot_shape *cot_shape_tuple_element(const cot_shape *shape, size_t index) {
   return index < cot_shape_tuple_size(shape) ? shape->elements[index] : NULL;
 }
 
-void shape_strides(const cot_shape *array, size_t *strides) {
-  size_t stride = 1;
-  for (size_t i = 0; i < array->dim_count; i++) {
-    strides[array->layout[i]] = stride;
-    stride *= array->dims[array->layout[i]];
+cot_status shape_check_array(const cot_shape *shape, const char *name) {
+  if (!shape) return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", name);
+  if (shape->kind == COT_SHAPE_ARRAY) return COT_OK;
+  return FAIL(COT_INVALID_ARGUMENT, "%s is %s, not a single array", name, shape_name(shape).chars);
+}
+
+static bool admits_size(const cot_shape *bounded, size_t dim, size_t size) {
+  return cot_shape_dim_is_dynamic(bounded, dim) ? size <= bounded->dims[dim] : size == bounded->dims[dim];
+}
+
+bool shape_admits(const cot_shape *bounded, const cot_shape *actual) {
+  if (actual->dynamic_dims || actual->dtype != bounded->dtype || actual->dim_count != bounded->dim_count)
+    return false;
+  for (size_t i = 0; i < actual->dim_count; i++) {
+    if (actual->layout[i] != bounded->layout[i] || !admits_size(bounded, i, actual->dims[i])) return false;
   }
+  return true;
 }
 
 cot_status shape_from_metadata(const cot_shape *bounded, const void *metadata, cot_shape **out) {
-  *out = NULL;
+  *out = bounded->dynamic_dims ? NULL : cot_shape_retain(bounded);
+  if (*out) return COT_OK;
   size_t dims[COT_SHAPE_MAX_DIMS] = {0};
   for (size_t dim = 0; dim < bounded->dim_count; dim++) {
     int32_t size;
     memcpy(&size, (const char *)metadata + dim * sizeof size, sizeof size);
-    bool dynamic = cot_shape_dim_is_dynamic(bounded, dim);
     dims[dim] = (size_t)size;
-    if (dynamic ? dims[dim] <= bounded->dims[dim] : dims[dim] == bounded->dims[dim]) continue;
-    text name = {0};
-    shape_append(&name, bounded);
+    if (admits_size(bounded, dim, dims[dim])) continue;
     return FAIL(COT_INVALID_ARGUMENT, "the metadata of %s gives dimension %zu the size %d, %s %zu",
-                name.chars, dim, size, dynamic ? "outside its bounds of 0 to" : "but it is fixed at",
+                shape_name(bounded).chars, dim, size,
+                cot_shape_dim_is_dynamic(bounded, dim) ? "outside its bounds of 0 to" : "but it is fixed at",
                 bounded->dims[dim]);
   }
   cot_shape_options options = {.struct_size = sizeof options, .layout = bounded->layout};
   return cot_shape_create_array(bounded->dtype, dims, bounded->dim_count, &options, out);
+}
+
+void shape_write_metadata(const cot_shape *bounded, const cot_shape *actual, void *metadata) {
+  for (size_t dim = 0; bounded->dynamic_dims && dim < bounded->dim_count; dim++) {
+    int32_t size = (int32_t)actual->dims[dim];
+    memcpy((char *)metadata + dim * sizeof size, &size, sizeof size);
+  }
 }

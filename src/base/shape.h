@@ -27,15 +27,20 @@ struct cot_shape {
   size_t leaf_count;  // the arrays and tokens among those; 1 for an array or a token
 };
 
-// Fills `strides[d]` with the elements between neighbours along dimension d of an array.
-void shape_strides(const cot_shape *array, size_t *strides);
+// COT_OK if `shape`, that of the argument called `name`, is an array.
+cot_status shape_check_array(const cot_shape *shape, const char *name);
 
-// The static array that a dynamic one's metadata describes, in the same layout. `metadata` needs no
-// alignment. Sizes that are negative, over their bounds, or not those of a static dimension are refused.
+// Whether `actual` is a static array that the array `bounded` can hold, in the same dtype and layout.
+bool shape_admits(const cot_shape *bounded, const cot_shape *actual);
+
+// Metadata needs no alignment, and a static array has none: neither of these then touches it.
+
+// The static array that the metadata of `bounded` describes. Sizes that it does not admit are refused.
 cot_status shape_from_metadata(const cot_shape *bounded, const void *metadata, cot_shape **out);
+void shape_write_metadata(const cot_shape *bounded, const cot_shape *actual, void *metadata);
 
-// Appends the text form to a message.
-void shape_append(text *out, const cot_shape *shape);
+// The text form, cut short enough for a message that names two shapes: shape_name(shape).chars.
+text shape_name(const cot_shape *shape);
 
 // Text in which a shape comes next. It needs no NUL.
 typedef struct {

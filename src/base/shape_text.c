@@ -53,10 +53,12 @@ size_t cot_shape_format(const cot_shape *shape, char *out, size_t capacity) {
   return whole.length;
 }
 
-void shape_append(text *out, const cot_shape *shape) {
-  char form[TEXT_CAPACITY / 4];  // leaves room for a second shape and the sentence around them
+text shape_name(const cot_shape *shape) {
+  char form[TEXT_CAPACITY / 4];
   size_t length = cot_shape_format(shape, form, sizeof form);
-  text_append(out, "%s%s", form, length < sizeof form ? "" : "...");
+  text name = {0};
+  text_append(&name, "%s%s", form, length < sizeof form ? "" : "...");
+  return name;
 }
 
 // Not <ctype.h>, which follows the program's locale.

@@ -2,9 +2,30 @@
 #pragma once
 
 #include <coterie/device.h>
+#include <coterie/stream.h>
 
+#include "base/status.h"
+
+// Pinned memory counts as the host's.
+typedef enum { COPY_HOST_TO_DEVICE, COPY_DEVICE_TO_HOST, COPY_DEVICE_TO_DEVICE } copy_direction;
+
+// One table for each kind of device. Devices of one kind share an address space and copy between themselves.
+// Arguments are checked before they get here, and no size is zero.
+typedef struct {
+  bool host_addressable;  // whether the host may touch COT_SPACE_DEVICE
+  // Aligned to at least 64 bytes. These two run on any thread, inside callbacks too.
+  cot_status (*allocate)(cot_device *device, cot_memory_space space, size_t bytes, void **out);
+  void (*free)(cot_device *device, cot_memory_space space, void *address);
+  // Runs on the thread of `stream`, which is on this device, and returns when the data is there.
+  cot_status (*copy)(cot_stream *stream, copy_direction direction, void *dst, const void *src, size_t bytes);
+} device_ops;
+
+// A kind of device opens its own struct with this, and fills the first two fields.
 struct cot_device {
+  const device_ops *ops;
   const char *name;
+  cot_stream *transfers;  // made on first use, under the process lock
+  unsigned transfers_generation;
 };
 
 static inline cot_device *device_or_host(cot_device *device) { return device ? device : cot_device_host(); }

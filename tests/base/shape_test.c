@@ -2,13 +2,7 @@
 
 #include <stdlib.h>
 
-#include "support/test.h"
-
-static cot_shape *parse(const char *source) {
-  cot_shape *shape;
-  assert_ok(cot_shape_parse(source, &shape));
-  return shape;
-}
+#include "support/shapes.h"
 
 static void assert_form(const cot_shape *shape, const char *expected) {
   char form[128];
@@ -32,15 +26,12 @@ static void an_array_knows_its_sizes(void **state) {
   assert_int_equal(cot_shape_layout(shape)[0], 1);
   assert_true(cot_shape_is_dynamic(shape) && cot_shape_dim_is_dynamic(shape, 1));
   assert_false(cot_shape_dim_is_dynamic(shape, 0) || cot_shape_dim_is_dynamic(shape, 33));
-  size_t strides[3];
-  shape_strides(shape, strides);
-  assert_memory_equal(strides, ((size_t[]){35, 1, 5}), sizeof strides);
   cot_shape_release(shape);
 }
 
 static void a_tuple_keeps_its_elements(void **state) {
   (void)state;
-  cot_shape *tuple = parse("(f32[2,3], (token[], s8[<=3]), ())");
+  cot_shape *tuple = parse_shape("(f32[2,3], (token[], s8[<=3]), ())");
   assert_int_equal(cot_shape_tuple_size(tuple), 3);
   assert_int_equal(cot_shape_bytes(tuple), 27);
   assert_int_equal(cot_shape_buffer_bytes(tuple), 31);
@@ -64,8 +55,8 @@ static void equality_sees_every_difference(void **state) {
                                       "token[]",    "pred[]"};
   for (size_t i = 0; i < LENGTH_OF(forms); i++) {
     for (size_t j = 0; j < LENGTH_OF(forms); j++) {
-      cot_shape *a = parse(forms[i]);
-      cot_shape *b = parse(forms[j]);
+      cot_shape *a = parse_shape(forms[i]);
+      cot_shape *b = parse_shape(forms[j]);
       assert_int_equal(cot_shape_equal(a, b), i == j);
       assert_int_equal(cot_shape_compatible(a, b), i == j || i + j == 1);
       cot_shape_release(a);
@@ -82,7 +73,7 @@ static void spacing_and_comments_change_nothing(void **state) {
       {"c128[0,4]{1,0:S(1)}", "c128[0,4]{1,0}"},
   };
   for (size_t i = 0; i < LENGTH_OF(pairs); i++) {
-    cot_shape *shape = parse(pairs[i][0]);
+    cot_shape *shape = parse_shape(pairs[i][0]);
     assert_form(shape, pairs[i][1]);
     cot_shape_release(shape);
   }
@@ -165,7 +156,7 @@ static void nesting_has_limits(void **state) {
 
 static void metadata_must_keep_to_the_bounds(void **state) {
   (void)state;
-  cot_shape *bounded = parse("f32[<=4,3]{0,1}");
+  cot_shape *bounded = parse_shape("f32[<=4,3]{0,1}");
   cot_shape *actual;
   assert_ok(shape_from_metadata(bounded, (int32_t[]){4, 3}, &actual));
   assert_form(actual, "f32[4,3]{0,1}");
@@ -191,7 +182,7 @@ static void damaged_text_is_refused_or_survives_a_round_trip(void **state) {
     if (shape_scan(&source, &shape) == COT_OK) {
       char form[128];
       cot_shape_format(shape, form, sizeof form);
-      cot_shape *again = parse(form);
+      cot_shape *again = parse_shape(form);
       assert_true(cot_shape_equal(shape, again));
       cot_shape_release(again);
       cot_shape_release(shape);

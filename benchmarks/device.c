@@ -1,0 +1,180 @@
+// What streams, events and buffers cost: queueing, a raw copy beside memcpy, and a change of layout beside
+// two plain loops. Each figure is a median, and the entrants of one line take turns.
+#include <coterie/coterie.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { PASSES = 15, BATCH = 1000, MIB = 1 << 20 };
+
+static void require(bool holds, const char *problem) {
+  if (holds) return;
+  fprintf(stderr, "device benchmark: %s\n", problem);
+  exit(1);
+}
+
+static void must(cot_status status) { require(status == COT_OK, cot_last_error()); }
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static int compare(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *seconds) {
+  qsort(seconds, PASSES, sizeof *seconds, compare);
+  return seconds[PASSES / 2];
+}
+
+static void finish(cot_event *event) {
+  must(cot_event_wait(event));
+  cot_event_release(event);
+}
+
+static cot_status do_nothing(void *context) {
+  (void)context;
+  return COT_OK;
+}
+
+static void queue_call(cot_stream *stream) { must(cot_stream_call(stream, do_nothing, NULL)); }
+
+static void queue_record(cot_stream *stream) {
+  cot_event *event;
+  must(cot_stream_record(stream, &event));
+  cot_event_release(event);
+}
+
+static void round_trip(cot_stream *stream) { must(cot_stream_synchronize(stream)); }
+
+static void use_promise(cot_stream *stream) {
+  (void)stream;
+  cot_promise *promise;
+  cot_event *event;
+  must(cot_promise_create(&promise, &event));
+  must(cot_promise_set_ready(promise));
+  cot_promise_release(promise);
+  finish(event);
+}
+
+static void time_calls(const char *name, void (*call)(cot_stream *)) {
+  cot_stream *stream;
+  must(cot_stream_create(NULL, &stream));
+  double seconds[PASSES];
+  for (int pass = 0; pass < PASSES; pass++) {
+    double start = now();
+    for (int i = 0; i < BATCH; i++) call(stream);
+    seconds[pass] = now() - start;
+    must(cot_stream_synchronize(stream));
+  }
+  cot_stream_destroy(stream);
+  printf("%-42s %8.0f ns\n", name, median(seconds) / BATCH * 1e9);
+}
+
+static cot_buffer *create_buffer(size_t bytes) {
+  cot_buffer *buffer;
+  must(cot_buffer_create(bytes, NULL, &buffer));
+  return buffer;
+}
+
+static void time_copy(size_t bytes) {
+  cot_buffer *src = create_buffer(bytes);
+  cot_buffer *dst = create_buffer(bytes);
+  char *from = cot_buffer_host_pointer(src);
+  char *to = cot_buffer_host_pointer(dst);
+  double seconds[2][PASSES];
+  for (int turn = 0; turn < 2 * PASSES; turn++) {
+    memset(from, turn + 1, bytes);
+    double start = now();
+    if (turn % 2) {
+      memcpy(to, from, bytes);
+    } else {
+      cot_event *written;
+      must(cot_buffer_write(dst, 0, from, bytes, NULL, &written));
+      finish(written);
+    }
+    seconds[turn % 2][turn / 2] = now() - start;
+    require(memcmp(to, from, bytes) == 0, "a copy gave wrong bytes");
+  }
+  double ours = median(seconds[0]);
+  double plain = median(seconds[1]);
+  printf("write %3zu MiB %37.2f ms   memcpy %8.2f ms   %5.2fx its time\n", bytes / MIB, ours * 1e3,
+         plain * 1e3, ours / plain);
+  cot_buffer_release(src);
+  cot_buffer_release(dst);
+}
+
+// Inlined with a constant size, so that each element is one load and one store.
+static inline __attribute__((always_inline)) void transpose_sized(char *to, const char *from, size_t rows,
+                                                                  size_t columns, size_t size) {
+  for (size_t column = 0; column < columns; column++) {
+    for (size_t row = 0; row < rows; row++)
+      memcpy(to + (column * rows + row) * size, from + (row * columns + column) * size, size);
+  }
+}
+
+static void transpose_naively(char *to, const char *from, size_t rows, size_t columns, size_t size) {
+  if (size == 1) transpose_sized(to, from, rows, columns, 1);
+  if (size == 2) transpose_sized(to, from, rows, columns, 2);
+  if (size == 4) transpose_sized(to, from, rows, columns, 4);
+  if (size == 8) transpose_sized(to, from, rows, columns, 8);
+}
+
+static cot_literal *create_matrix(cot_dtype dtype, size_t rows, size_t columns, int minor) {
+  cot_shape_options options = {.struct_size = sizeof options, .layout = (int[]){minor, 1 - minor}};
+  cot_shape *shape;
+  cot_literal *matrix;
+  must(cot_shape_create_array(dtype, (size_t[]){rows, columns}, 2, &options, &shape));
+  must(cot_literal_create(shape, &matrix));
+  cot_shape_release(shape);
+  return matrix;
+}
+
+static void time_transpose(cot_dtype dtype, size_t rows, size_t columns) {
+  cot_literal *src = create_matrix(dtype, rows, columns, 1);
+  cot_literal *dst = create_matrix(dtype, rows, columns, 0);
+  cot_literal *expected = create_matrix(dtype, rows, columns, 0);
+  size_t bytes = cot_shape_bytes(cot_literal_shape(src));
+  char *from = cot_literal_data(src);
+  double seconds[2][PASSES];
+  for (size_t pass = 0; pass < PASSES; pass++) {
+    for (size_t at = 0; at < bytes; at++) from[at] = (char)((uint32_t)(at + pass) * 2654435761U >> 24);
+    double start = now();
+    must(cot_literal_copy(src, dst));
+    double middle = now();
+    transpose_naively(cot_literal_data(expected), from, rows, columns, cot_dtype_size(dtype));
+    seconds[0][pass] = middle - start;
+    seconds[1][pass] = now() - middle;
+    require(memcmp(cot_literal_data(dst), cot_literal_data(expected), bytes) == 0, "the transposes differ");
+  }
+  char name[32];
+  cot_shape_format(cot_literal_shape(dst), name, sizeof name);
+  double ours = median(seconds[0]);
+  double plain = median(seconds[1]);
+  printf("transpose to %-29s %8.2f ms   naive  %8.2f ms   %5.2fx its time\n", name, ours * 1e3, plain * 1e3,
+         ours / plain);
+  cot_literal_destroy(src);
+  cot_literal_destroy(dst);
+  cot_literal_destroy(expected);
+}
+
+int main(void) {
+  time_calls("queue a host function", queue_call);
+  time_calls("record an event and release it", queue_record);
+  time_calls("record an event and wait for it", round_trip);
+  time_calls("create, set, wait for and drop a promise", use_promise);
+  for (size_t bytes = 4 * (size_t)MIB; bytes <= 256 * (size_t)MIB; bytes *= 4) time_copy(bytes);
+  time_transpose(COT_U8, 4096, 4096);
+  time_transpose(COT_BF16, 4096, 4096);
+  time_transpose(COT_F32, 4096, 4096);
+  time_transpose(COT_F32, 3001, 3001);
+  time_transpose(COT_F32, 500, 500);
+  time_transpose(COT_F32, 2000000, 3);
+  time_transpose(COT_F32, 3, 2000000);
+  time_transpose(COT_F64, 2000, 2000);
+  return 0;
+}

@@ -1,0 +1,140 @@
+#include "device/transfer.h"
+
+#include "base/event.h"
+#include "base/process.h"
+#include "device/stream.h"
+
+// Lives in the storage of its `defined` event.
+typedef struct {
+  event_listener dependencies;
+  transfer job;
+  cot_stream *stream;
+  cot_event *used;  // NULL unless it is an event of its own
+} pending_transfer;
+
+static cot_status transfer_stream(cot_device *device, cot_stream **out) {
+  cot_status status = COT_OK;
+  process_lock();
+  if (!device->transfers || device->transfers_generation != process_generation) {
+    status = cot_stream_create(device, &device->transfers);
+    device->transfers_generation = process_generation;
+  }
+  *out = device->transfers;
+  process_unlock();
+  return status;
+}
+
+static void finish(pending_transfer *pending, cot_status status, const char *message, bool ran) {
+  // A deleter may make calls that overwrite cot_last_error.
+  text kept = {0};
+  if (status != COT_OK) text_append(&kept, "%s", message);
+  cot_buffer_release(pending->job.src);
+  cot_buffer_release(pending->job.dst);
+  if (pending->used) event_complete(pending->used, ran ? COT_OK : status, kept.chars);
+  event_complete(event_of_storage(pending), status, kept.chars);
+}
+
+static cot_status transfer_task(void *arguments, const failure *earlier) {
+  pending_transfer *pending = *(pending_transfer **)arguments;
+  cot_status status = earlier ? failure_raise(earlier) : pending->job.work(&pending->job, pending->stream);
+  finish(pending, status, cot_last_error(), !earlier);
+  return COT_OK;
+}
+
+static void queue_transfer(event_listener *listener, cot_event *dependencies) {
+  pending_transfer *pending = (pending_transfer *)listener;
+  cot_status status = cot_event_wait(dependencies);
+  if (status == COT_OK)
+    status = stream_enqueue(pending->stream, transfer_task, &pending, sizeof(pending_transfer *));
+  if (status != COT_OK) finish(pending, status, cot_last_error(), false);
+}
+
+static cot_status join_dependencies(const transfer *job, cot_event *after, cot_event **out) {
+  cot_event *events[3];
+  size_t count = 0;
+  if (after) events[count++] = after;
+  if (job->src->ready) events[count++] = job->src->ready;
+  if (job->dst && job->dst->ready) events[count++] = job->dst->ready;
+  return cot_event_join(events, count, out);
+}
+
+static cot_status create_pending(const transfer *job, bool wants_used, pending_transfer **out) {
+  pending_transfer fields = {.job = *job};
+  TRY(transfer_stream(device_or_host(job->device), &fields.stream));
+  if (wants_used && job->used_never_fails) TRY(event_create(NULL, 0, &fields.used));
+  cot_event *defined;
+  cot_status status = event_create(NULL, sizeof fields, &defined);
+  if (status != COT_OK) {
+    event_discard(fields.used);
+    return status;
+  }
+  cot_buffer_retain(job->src);
+  cot_buffer_retain(job->dst);
+  *out = event_storage(defined);
+  **out = fields;
+  return COT_OK;
+}
+
+cot_status transfer_start(const transfer *job, cot_event *after, cot_event **defined, cot_event **used) {
+  cot_event *dependencies;
+  TRY(join_dependencies(job, after, &dependencies));
+  pending_transfer *pending;
+  cot_status status = create_pending(job, used != NULL, &pending);
+  if (status == COT_OK) {
+    *defined = event_of_storage(pending);
+    if (used) *used = pending->used ? pending->used : cot_event_retain(*defined);
+    event_listen(dependencies, &pending->dependencies, queue_transfer);
+  }
+  cot_event_release(dependencies);
+  return status;
+}
+
+cot_status transfer_start_staged(transfer first, transfer second, const cot_buffer *like, cot_event *after,
+                                 cot_event **defined, cot_event **used) {
+  TRY(buffer_create_staging(like, &first.dst));
+  second.src = first.dst;
+  // The first is held back until the second exists, so that a refused call has started nothing.
+  cot_promise *both_exist;
+  cot_event *go;
+  cot_event *staged = NULL;
+  cot_status status = cot_promise_create(&both_exist, &go);
+  if (status == COT_OK) status = transfer_start(&first, go, &staged, NULL);
+  if (status == COT_OK) status = transfer_start(&second, staged, defined, NULL);
+  cot_buffer_release(first.dst);
+  if (status == COT_OK) transfer_set_after(both_exist, after);
+  if (status == COT_OK && used) *used = cot_event_retain(staged);
+  cot_promise_release(both_exist);
+  cot_event_release(go);
+  cot_event_release(staged);
+  return status;
+}
+
+cot_status transfer_set_after(cot_promise *promise, cot_event *after) {
+  return after ? cot_promise_set_from(promise, after) : cot_promise_set_ready(promise);
+}
+
+static cot_status copy_bytes(const transfer *self, cot_stream *stream) {
+  if (self->src->bytes == 0) return COT_OK;
+  copy_direction direction = buffer_on_host(self->src)   ? COPY_HOST_TO_DEVICE
+                             : buffer_on_host(self->dst) ? COPY_DEVICE_TO_HOST
+                                                         : COPY_DEVICE_TO_DEVICE;
+  const device_ops *ops = cot_stream_device(stream)->ops;
+  return ops->copy(stream, direction, self->dst->address, self->src->address, self->src->bytes);
+}
+
+transfer transfer_copy(cot_buffer *src, cot_buffer *dst) {
+  transfer job = {.work = copy_bytes, .src = src, .dst = dst};
+  if (src && !buffer_on_host(src)) {
+    job.device = src->device;
+  } else if (dst && !buffer_on_host(dst)) {
+    job.device = dst->device;
+  }
+  return job;
+}
+
+cot_status transfer_check_events(cot_event *after, cot_event **defined, cot_event **used) {
+  if (used) *used = NULL;
+  if (!defined) return FAIL(COT_INVALID_ARGUMENT, "the pointer for the copy's event is NULL");
+  *defined = NULL;
+  return after ? event_check(after, "after") : COT_OK;
+}
