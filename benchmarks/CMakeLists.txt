@@ -1,0 +1,21 @@
+function(add_benchmark name)
+  add_executable(${name} ${ARGN} lineup.c ${PROJECT_SOURCE_DIR}/cli/timing.c)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+endfunction()
+
+add_benchmark(race_coterie race.c entrant_coterie.c)
+add_benchmark(setup_coterie setup.c)
+target_link_libraries(race_coterie PRIVATE coterie)
+target_link_libraries(setup_coterie PRIVATE coterie)
+
+# The peers that compare.py has installed. Intel MPI runs MPICH's binary.
+foreach(peer openmpi mpich)
+  set(prefix ${PROJECT_BINARY_DIR}/peers/${peer})
+  if(EXISTS ${prefix}/include/mpi.h)
+    add_benchmark(race_${peer} race.c entrant_mpi.c)
+    target_include_directories(race_${peer} SYSTEM PRIVATE ${prefix}/include)
+    target_link_libraries(race_${peer} PRIVATE ${prefix}/lib/libmpi.so)
+    target_link_options(race_${peer} PRIVATE LINKER:--allow-shlib-undefined,--enable-new-dtags)
+    set_target_properties(race_${peer} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endforeach()

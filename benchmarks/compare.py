@@ -1,0 +1,201 @@
+"""Races Coterie against four MPI libraries, and prints times and leads as Markdown."""
+
+import argparse
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+import tables
+from entrants import ENTRANTS, ROOT, Entrant, launch, prepare, say
+from tables import Cell
+
+KIB, MIB = 1 << 10, 1 << 20
+OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute")
+GRID = (8, KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB)
+BETWEEN = (
+    *(24, 64, 136, 256, 520, 2056, 4 * KIB, 8200, 24_000, 32 * KIB, 65_544, 128 * KIB),
+    *(400_008, MIB, 2_000_008, 8 * MIB, 20_000_008),
+)
+PEERS = ("openmpi", "ucc", "mpich", "impi")
+SETUP_RANKS = 8
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    ranks: int
+    sizes: tuple[int, ...]
+    entrants: tuple[str, ...]
+
+
+SUITES = {
+    "malloc": Suite("Two ranks, malloc buffers", 2, GRID, ("coterie", *PEERS)),
+    "alloc": Suite("Two ranks, cot_alloc buffers", 2, GRID, ("coterie-alloc", *PEERS)),
+    "crowded": Suite("Four ranks on two cores", 4, GRID, ("coterie", "openmpi")),
+    "between": Suite("Two ranks, sizes off the grid", 2, BETWEEN, ("coterie", "coterie-alloc", *PEERS)),
+}
+
+
+@dataclass(frozen=True)
+class Heat:
+    """One launch in each pass. Suites that need the same one share it."""
+
+    entrant: str
+    ranks: int
+    sizes: tuple[int, ...]
+
+
+@dataclass
+class Race:
+    build: Path
+    cpus: Sequence[int]
+    operations: Sequence[str]
+    seconds: float
+    libraries: set[str] = field(default_factory=set)
+    clock_costs: list[float] = field(default_factory=list)
+
+    def output(self, entrant: Entrant, ranks: int, sizes: Sequence[int], seconds: float) -> str:
+        places = "crowded" if ranks > len(self.cpus) else ",".join(map(str, self.cpus))
+        cells = [f"{operation}:{size}" for size in sizes for operation in self.operations]
+        return launch(self.build, entrant, ranks, self.cpus, [entrant.memory, places, seconds, *cells])
+
+    def run(self, heat: Heat) -> dict[Cell, float]:
+        entrant = ENTRANTS[heat.entrant]
+        output = self.output(entrant, heat.ranks, heat.sizes, self.seconds)
+        facts = facts_in(output)
+        if entrant.library not in facts["library"] or int(facts["ranks"]) != heat.ranks:
+            sys.exit(f"Expected {heat.ranks} ranks of {entrant.title}, and got:\n{output}")
+        self.libraries.add(" ".join(facts["library"].split()))
+        self.clock_costs.append(float(facts["clock"]))
+        cells = re.findall(r"^cell (\w+) (\d+) (\S+)$", output, re.MULTILINE)
+        return {(operation, int(size)): float(time) for operation, size, time in cells}
+
+    def require_ucc(self) -> None:
+        """Open MPI falls back on its own collectives without a word, so ask it what it ran."""
+        ucc = ENTRANTS["ucc"]
+        talkative = replace(ucc, variables={**ucc.variables, "OMPI_MCA_coll_ucc_verbose": "3"})
+        output = replace(self, operations=OPERATIONS).output(talkative, 2, [8, MIB], 0)
+        calls = ("allreduce", "allgather", "reduce scatter block", "alltoall")
+        if "fallback" in output or not all(f"running ucc {call}" in output for call in calls):
+            sys.exit(f"Open MPI does not run every collective through UCC:\n{output}")
+
+    def setup_table(self, passes: int) -> str:
+        entrant = replace(ENTRANTS["coterie"], program="setup_coterie")
+        runs = [facts_in(launch(self.build, entrant, SETUP_RANKS, self.cpus, [])) for _ in range(passes)]
+        rows = [
+            [label, f"{median(float(run[fact]) for run in runs) / scale:.2f} {unit}"]
+            for fact, label, scale, unit in (
+                ("first", "Creating the first communicator", 1e6, "ms"),
+                ("later", "Creating a later one", 1e6, "ms"),
+                ("mapped", "Shared memory mapped, per rank", MIB, "MiB"),
+                ("resident", "Shared memory in use after calls of up to 64 MiB, per rank", MIB, "MiB"),
+            )
+        ]
+        return tables.table([f"{SETUP_RANKS} processes on {len(self.cpus)} cores", "Median"], rows)
+
+
+def facts_in(output: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) (.*)$", output, re.MULTILINE))
+
+
+def two_cores() -> list[int]:
+    """One usable CPU of each of two physical cores."""
+    cores: dict[str, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text(), cpu)
+    if len(cores) < 2:
+        sys.exit("The race needs two physical cores.")
+    return list(cores.values())[:2]
+
+
+def processor() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return model[1] if model else platform.machine()
+
+
+def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = list(dict.fromkeys(text.split(",")))
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(known)}")
+        return names
+
+    return parse
+
+
+def parse_sizes(text: str) -> tuple[int, ...]:
+    sizes = set()
+    for word in text.split(","):
+        match = re.fullmatch(r"([1-9]\d*)([KM]?)", word.upper())
+        if not match:
+            raise argparse.ArgumentTypeError(f"'{word}' is not a size such as 8, 16K or 4M")
+        sizes.add(int(match[1]) * {"": 1, "K": KIB, "M": MIB}[match[2]])
+    return tuple(sorted(sizes))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    lists = {"--suites": [*SUITES, "setup"], "--entrants": list(ENTRANTS), "--operations": list(OPERATIONS)}
+    for option, known in lists.items():
+        parser.add_argument(option, type=names_from(known), default=known, help=f"of {','.join(known)}")
+    parser.add_argument("--sizes", type=parse_sizes, help="in place of each suite's own, such as 8,16K,4M")
+    parser.add_argument("--passes", type=int, default=5, help="turns for each entrant (default: 5)")
+    parser.add_argument("--seconds", type=float, default=0.04, help="to sample a cell for (default: 0.04)")
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
+    arguments = parser.parse_args()
+    if arguments.passes < 1:
+        parser.error("--passes must be at least 1")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    plan = {
+        suite.title: [
+            Heat(name, suite.ranks, arguments.sizes or suite.sizes)
+            for name in suite.entrants
+            if name in arguments.entrants
+        ]
+        for key, suite in SUITES.items()
+        if key in arguments.suites
+    }
+    heats = list(dict.fromkeys(heat for suite in plan.values() for heat in suite))
+    if not heats and "setup" not in arguments.suites:
+        sys.exit("None of these entrants runs in these suites.")
+    race = Race(arguments.build.resolve(), two_cores(), arguments.operations, arguments.seconds)
+    prepare(race.build, [ENTRANTS[heat.entrant] for heat in heats])
+    if any(heat.entrant == "ucc" for heat in heats):
+        race.require_ucc()
+
+    results: dict[Heat, list[dict[Cell, float]]] = {heat: [] for heat in heats}
+    for turn in range(arguments.passes if heats else 0):
+        say(f"Pass {turn + 1} of {arguments.passes}")
+        for heat in reversed(heats) if turn % 2 else heats:
+            results[heat].append(race.run(heat))
+
+    print(f"{processor()}, CPUs {race.cpus[0]} and {race.cpus[1]}, Linux {platform.release()}.")
+    if heats:
+        print(f"{'; '.join(sorted(race.libraries))}.")
+        print(f"f32. Each time is the slowest rank's median, and the median of {arguments.passes} passes.")
+        print(f"It includes {median(race.clock_costs):.0f} ns for reading the clock.")
+    for title, suite_heats in plan.items():
+        ours: dict[str, tables.Times] = {}
+        peers: dict[str, tables.Times] = {}
+        for heat in suite_heats:
+            times = {cell: median(run[cell] for run in results[heat]) for cell in results[heat][0]}
+            (peers if heat.entrant in PEERS else ours)[ENTRANTS[heat.entrant].title] = times
+        if suite_heats:
+            print(f"\n## {title}\n\n{tables.report(ours, peers)}")
+    if "setup" in arguments.suites:
+        print(f"\n## Set-up\n\n{race.setup_table(arguments.passes)}")
+
+
+if __name__ == "__main__":
+    main()

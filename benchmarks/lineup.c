@@ -1,0 +1,61 @@
+#include "lineup.h"
+
+#include <err.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "timing.h"
+
+enum { NOTICE_NANOSECONDS = 1000 };  // longer than the news of the start takes to reach another core
+
+typedef struct {
+  alignas(128) atomic_int arrived;
+  _Atomic double largest_yet;
+  alignas(128) atomic_uint round;
+  double largest;
+  int64_t start;
+} board;
+
+static board *shared;
+static int rank_count;
+static bool yielding;
+
+void lineup_open(const char *path, int size, bool crowded) {
+  int file = open(path, O_RDWR);
+  if (file < 0 || ftruncate(file, sizeof *shared)) err(EXIT_FAILURE, "%s", path);
+  shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (shared == MAP_FAILED) err(EXIT_FAILURE, "%s", path);
+  close(file);
+  rank_count = size;
+  yielding = crowded;
+}
+
+static void meet(void) {
+  unsigned round = shared->round;
+  if (++shared->arrived == rank_count) {
+    shared->arrived = 0;
+    shared->largest = atomic_exchange(&shared->largest_yet, 0);
+    shared->start = timing_now() + NOTICE_NANOSECONDS;
+    shared->round = round + 1;
+  }
+  while (shared->round == round) {
+    if (yielding) sched_yield();
+  }
+}
+
+double lineup_max(double value) {
+  double seen = 0;
+  while (seen < value && !atomic_compare_exchange_weak(&shared->largest_yet, &seen, value)) continue;
+  meet();
+  return shared->largest;
+}
+
+void lineup_start(void) {
+  meet();
+  for (int64_t start = shared->start; timing_now() < start;) continue;
+}
