@@ -10,6 +10,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "timing.h"
+
+enum { PATIENCE_SECONDS = 10 };
+
 // 0 if the process is gone, or has no parent that we can see.
 static pid_t parent_of(pid_t pid) {
   char text[256];
@@ -30,8 +34,14 @@ static bool descends_from(pid_t pid, pid_t ancestor) {
   return false;
 }
 
+// The /proc of another pid namespace would have us signal strangers.
+static bool proc_is_ours(void) {
+  char number[16] = "";
+  return readlink("/proc/self", number, sizeof number - 1) > 0 && strtol(number, NULL, 10) == getpid();
+}
+
 int descendants_signal(int signal) {
-  DIR *processes = opendir("/proc");
+  DIR *processes = proc_is_ours() ? opendir("/proc") : NULL;
   if (!processes) return 0;
   int reached = 0;
   for (struct dirent *entry; (entry = readdir(processes));) {
@@ -43,7 +53,9 @@ int descendants_signal(int signal) {
 }
 
 void descendants_kill(void) {
-  while (descendants_signal(SIGKILL)) {
+  // A process that is stuck in the kernel must not hold us for ever.
+  int64_t deadline = timing_now() + PATIENCE_SECONDS * 1000000000LL;
+  while (descendants_signal(SIGKILL) && timing_now() < deadline) {
     nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
     while (waitpid(-1, NULL, WNOHANG) > 0) continue;
   }

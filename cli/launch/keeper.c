@@ -46,7 +46,7 @@ static void report_failure(keeper *self, int rank, pid_t pid, int status) {
     snprintf(how, sizeof how, "exited with status %d", WEXITSTATUS(status));
   } else {
     // As in a shell, neither Ctrl-C nor a reader that has had enough needs a comment.
-    if (WTERMSIG(status) == SIGPIPE && output_reader_left(self->output)) return;
+    if (WTERMSIG(status) == SIGPIPE && output_closed(self->output)) return;
     if (WTERMSIG(status) == self->interruption && self->interruption == SIGINT) return;
     snprintf(how, sizeof how, "was killed by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
@@ -63,8 +63,8 @@ static void note_exit(keeper *self, pid_t pid, int status) {
   self->running--;
   bool failed = status != 0;
   if (failed && (!self->status || self->plan->keep_going)) report_failure(self, rank, pid, status);
-  if (failed && !self->status)
-    self->status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  int exit_status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  if (!self->status) self->status = exit_status;
   if (self->phase == RUNNING && (!self->running || (failed && !self->plan->keep_going))) {
     enter(self, GRACE, GRACE_MILLISECONDS);
   }
@@ -79,12 +79,16 @@ static void reap(keeper *self, pid_t first) {
   if (pid < 0) self->phase = OVER;
 }
 
+static void signal_ranks(const keeper *self, int signal) {
+  for (int rank = 0; rank < self->plan->size; rank++) {
+    if (self->ranks[rank] > 0) kill(self->ranks[rank], signal);
+  }
+}
+
 static void pass_on(keeper *self, const siginfo_t *received) {
   if (received->si_signo != SIGUSR1 && received->si_signo != SIGUSR2) self->interruption = received->si_signo;
-  if (received->si_code == SI_QUEUE && received->si_value.sival_int) return;
-  for (int rank = 0; rank < self->plan->size; rank++) {
-    if (self->ranks[rank]) kill(self->ranks[rank], received->si_signo);
-  }
+  bool has_reached_them = received->si_code == SI_QUEUE && received->si_value.sival_int;
+  if (!has_reached_them) signal_ranks(self, received->si_signo);
 }
 
 // Waits for ever if `nanoseconds` is negative.
@@ -129,7 +133,8 @@ static void flush(keeper *self) {
       return;
     }
   }
-  if (!self->status && output_failed(self->output)) self->status = EXIT_FAILURE;
+  if (output_failed(self->output) && (!self->status || self->status == 128 + SIGPIPE))
+    self->status = EXIT_FAILURE;
 }
 
 int keeper_run(const job_plan *plan, const keeper_context *context) {
@@ -155,7 +160,10 @@ int keeper_run(const job_plan *plan, const keeper_context *context) {
     setpgid(0, 0);
     watch(&self);
   }
-  if (self.phase != OVER) descendants_kill();
+  if (self.phase != OVER) {
+    signal_ranks(&self, SIGKILL);  // this much needs no /proc
+    descendants_kill();
+  }
   memset(self.ranks, 0, plan->size * sizeof *self.ranks);
   if (started) flush(&self);
   free(self.ranks);

@@ -232,9 +232,7 @@ bool output_await(output *self, int milliseconds) {
   return self->delivered_count == self->relay_count;
 }
 
-bool output_reader_left(const output *self) {
-  return self->relays[0].error == EPIPE || self->relays[1].error == EPIPE;
-}
+bool output_closed(const output *self) { return self->relays[0].error || self->relays[1].error; }
 
 bool output_failed(const output *self) {
   for (int i = 0; i < self->relay_count; i++) {

@@ -24,6 +24,6 @@ void output_finish(output *self);
 // Whether all has been delivered after output_finish; waits for that for a while.
 bool output_await(output *self, int milliseconds);
 
-// Whether a reader closed its end, and whether output was lost for another reason.
-bool output_reader_left(const output *self);
+// Whether a destination takes no more, and whether that is for a worse reason than a reader that has left.
+bool output_closed(const output *self);
 bool output_failed(const output *self);
