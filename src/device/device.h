@@ -16,7 +16,7 @@ typedef struct {
   // Aligned to at least 64 bytes. These two run on any thread, inside callbacks too.
   cot_status (*allocate)(cot_device *device, cot_memory_space space, size_t bytes, void **out);
   void (*free)(cot_device *device, cot_memory_space space, void *address);
-  // Runs on the thread of `stream`, which is on this device, and returns when the data is there.
+  // Returns when the data is there. `stream` is on this device, and except on the host this is its thread.
   cot_status (*copy)(cot_stream *stream, copy_direction direction, void *dst, const void *src, size_t bytes);
 } device_ops;
 

@@ -1,5 +1,7 @@
 #include "device/transfer.h"
 
+#include <math.h>
+
 #include "base/event.h"
 #include "base/process.h"
 #include "device/stream.h"
@@ -9,7 +11,8 @@ typedef struct {
   event_listener dependencies;
   transfer job;
   cot_stream *stream;
-  cot_event *used;  // NULL unless it is an event of its own
+  atomic_bool startable;  // set once its dependencies are ready; whoever clears it does the work
+  cot_event *used;        // NULL unless it is an event of its own
 } pending_transfer;
 
 static cot_status transfer_stream(cot_device *device, cot_stream **out) {
@@ -34,19 +37,44 @@ static void finish(pending_transfer *pending, cot_status status, const char *mes
   event_complete(event_of_storage(pending), status, kept.chars);
 }
 
+static bool claim(pending_transfer *pending) {
+  return atomic_exchange_explicit(&pending->startable, false, memory_order_acquire);
+}
+
+static void run(pending_transfer *pending) {
+  cot_status status = pending->job.work(&pending->job, pending->stream);
+  finish(pending, status, cot_last_error(), true);
+}
+
+// It never fails the stream, so there is no earlier failure either.
 static cot_status transfer_task(void *arguments, const failure *earlier) {
-  pending_transfer *pending = *(pending_transfer **)arguments;
-  cot_status status = earlier ? failure_raise(earlier) : pending->job.work(&pending->job, pending->stream);
-  finish(pending, status, cot_last_error(), !earlier);
+  (void)earlier;
+  cot_event *defined = *(cot_event **)arguments;
+  if (claim(event_storage(defined))) run(event_storage(defined));
+  cot_event_release(defined);
   return COT_OK;
+}
+
+// Work on the host needs no particular thread, and one that would only wait can start before the stream's has
+// woken up.
+static void run_while_waiting(cot_event *defined, double seconds) {
+  pending_transfer *pending = event_storage(defined);
+  if (isinf(seconds) && cot_stream_device(pending->stream) == cot_device_host() && claim(pending))
+    run(pending);
 }
 
 static void queue_transfer(event_listener *listener, cot_event *dependencies) {
   pending_transfer *pending = (pending_transfer *)listener;
-  cot_status status = cot_event_wait(dependencies);
-  if (status == COT_OK)
-    status = stream_enqueue(pending->stream, transfer_task, &pending, sizeof(pending_transfer *));
-  if (status != COT_OK) finish(pending, status, cot_last_error(), false);
+  if (dependencies->status != COT_OK) {
+    finish(pending, dependencies->status, event_message(dependencies), false);
+    return;
+  }
+  cot_event *defined = cot_event_retain(event_of_storage(pending));
+  atomic_store_explicit(&pending->startable, true, memory_order_release);  // pairs with claim
+  cot_status status = stream_enqueue(pending->stream, transfer_task, &defined, sizeof(cot_event *));
+  if (status == COT_OK) return;
+  if (claim(pending)) finish(pending, status, cot_last_error(), false);
+  cot_event_release(defined);
 }
 
 static cot_status join_dependencies(const transfer *job, cot_event *after, cot_event **out) {
@@ -59,11 +87,12 @@ static cot_status join_dependencies(const transfer *job, cot_event *after, cot_e
 }
 
 static cot_status create_pending(const transfer *job, bool wants_used, pending_transfer **out) {
+  static const event_driver driver = {.wait = run_while_waiting};
   pending_transfer fields = {.job = *job};
   TRY(transfer_stream(device_or_host(job->device), &fields.stream));
   if (wants_used && job->used_never_fails) TRY(event_create(NULL, 0, &fields.used));
   cot_event *defined;
-  cot_status status = event_create(NULL, sizeof fields, &defined);
+  cot_status status = event_create(&driver, sizeof fields, &defined);
   if (status != COT_OK) {
     event_discard(fields.used);
     return status;

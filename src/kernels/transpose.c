@@ -22,15 +22,27 @@ typedef struct {
   axis down;
 } plane;
 
-// Alternates the elements of the low (0) or high (1) halves of two vectors. It compiles to one instruction.
-ALWAYS_INLINE vector interleave(vector a, vector b, size_t half, size_t bytes) {
-  vector mixed = {0};
-#pragma GCC unroll 16
-  for (size_t i = 0; i < VECTOR_BYTES; i++) {
-    size_t from = half * VECTOR_BYTES / 2 + i / (2 * bytes) * bytes + i % bytes;
-    mixed[i] = i / bytes % 2 ? b[from] : a[from];
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vector){__VA_ARGS__})
+#endif
+
+// Alternates the elements of two vectors, the low halves into out[0] and the high halves into out[1].
+ALWAYS_INLINE void interleave(vector a, vector b, size_t bytes, vector *out) {
+  if (bytes == 1) {
+    out[0] = SHUFFLE(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    out[1] = SHUFFLE(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+  } else if (bytes == 2) {
+    out[0] = SHUFFLE(a, b, 0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23);
+    out[1] = SHUFFLE(a, b, 8, 9, 24, 25, 10, 11, 26, 27, 12, 13, 28, 29, 14, 15, 30, 31);
+  } else if (bytes == 4) {
+    out[0] = SHUFFLE(a, b, 0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23);
+    out[1] = SHUFFLE(a, b, 8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29, 30, 31);
+  } else {
+    out[0] = SHUFFLE(a, b, 0, 1, 2, 3, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23);
+    out[1] = SHUFFLE(a, b, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25, 26, 27, 28, 29, 30, 31);
   }
-  return mixed;
 }
 
 // Transposes a square that is one vector wide, by as many perfect shuffles as its width has bits.
@@ -44,8 +56,7 @@ ALWAYS_INLINE void transpose_square(char *dst, size_t dst_stride, const char *sr
 #pragma GCC unroll 4
   for (int round = 0; round < __builtin_ctzl(width); round++) {
 #pragma GCC unroll 16
-    for (size_t i = 0; i < width; i++)
-      mixed[i] = interleave(rows[i / 2], rows[(i + width) / 2], i % 2, bytes);
+    for (size_t i = 0; i < width / 2; i++) interleave(rows[i], rows[i + width / 2], bytes, &mixed[2 * i]);
 #pragma GCC unroll 16
     for (size_t i = 0; i < width; i++) rows[i] = mixed[i];
   }
@@ -76,7 +87,9 @@ ALWAYS_INLINE void move_squares(char *dst, const char *src, plane part, size_t e
     }
   }
   for (size_t across = 0; across < part.across.size; across++) {
-    memcpy(dst + across * part.across.dst_stride, tile + across * row_bytes, part.down.size * bytes);
+    for (size_t at = 0; at < part.down.size * bytes; at += VECTOR_BYTES) {
+      memcpy(dst + across * part.across.dst_stride + at, tile + across * row_bytes + at, VECTOR_BYTES);
+    }
   }
 }
 

@@ -142,6 +142,33 @@ static void a_waiting_or_failed_copy_holds_up_no_other(void **state) {
   cot_buffer_release(other);
 }
 
+static void wait_at_gate(void *event, cot_status status, const char *message) {
+  (void)status, (void)message;
+  cot_event_wait_for(event, PATIENCE_SECONDS);
+  cot_event_release(event);
+}
+
+static void a_waiter_makes_a_host_copy_itself(void **state) {
+  (void)state;
+  cot_buffer *buffer = test_buffer(NULL, COT_SPACE_DEVICE, 4);
+  gate start = gate_create();
+  gate obstacle = gate_create();
+  cot_event *written;
+  assert_ok(cot_buffer_write(buffer, 0, "one", 4, start.event, &written));
+  assert_ok(cot_event_on_done(written, wait_at_gate, cot_event_retain(obstacle.event)));
+  gate_finish(start, COT_OK);
+  assert_ready(written);  // the copies' thread is now held in the callback
+  assert_ok(cot_buffer_write(buffer, 0, "two", 4, NULL, &written));
+  assert_false(cot_event_wait_for(written, 0.01));
+  alarm(PATIENCE_SECONDS / 2);
+  assert_ok(cot_event_wait(written));
+  alarm(0);
+  cot_event_release(written);
+  assert_string_equal(cot_buffer_host_pointer(buffer), "two");
+  gate_finish(obstacle, COT_OK);
+  cot_buffer_release(buffer);
+}
+
 static void a_copy_asks_for_its_allocation_when_it_can_start(void **state) {
   (void)state;
   gate source_defined = gate_create();
@@ -263,6 +290,7 @@ static void *carry(void *argument) {
     cot_buffer_create(PARCEL_BYTES, &options, &next);
     cot_buffer_copy(here, next, before, NULL, &there, NULL);
     random_delay(&self->seed);
+    if (hop % 3 == 0) cot_event_wait(there);  // races with the stream for the work
     cot_event_release(before);
     cot_buffer_release(here);
     here = next;
@@ -322,6 +350,7 @@ int main(void) {
       cmocka_unit_test_teardown(bad_calls_are_refused, test_devices_reset),
       cmocka_unit_test_teardown(work_keeps_memory_alive, test_devices_reset),
       cmocka_unit_test_teardown(a_waiting_or_failed_copy_holds_up_no_other, test_devices_reset),
+      cmocka_unit_test(a_waiter_makes_a_host_copy_itself),
       cmocka_unit_test_teardown(a_copy_asks_for_its_allocation_when_it_can_start, test_devices_reset),
       cmocka_unit_test_teardown(each_case_reports_a_broken_device, test_devices_reset),
       cmocka_unit_test_teardown(a_copy_that_cannot_start_fails_both_events, test_devices_reset),
