@@ -5,8 +5,10 @@ endfunction()
 
 add_benchmark(race_coterie race.c entrant_coterie.c)
 add_benchmark(setup_coterie setup.c)
+add_benchmark(device_coterie device.c)
 target_link_libraries(race_coterie PRIVATE coterie)
 target_link_libraries(setup_coterie PRIVATE coterie)
+target_link_libraries(device_coterie PRIVATE coterie)
 
 # The peers that compare.py has installed. Intel MPI runs MPICH's binary.
 foreach(peer openmpi mpich)

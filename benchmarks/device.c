@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "timing.h"
 
 enum { PASSES = 15, BATCH = 1000, MIB = 1 << 20 };
 
@@ -15,21 +16,6 @@ static void require(bool holds, const char *problem) {
 }
 
 static void must(cot_status status) { require(status == COT_OK, cot_last_error()); }
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
-static int compare(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *seconds) {
-  qsort(seconds, PASSES, sizeof *seconds, compare);
-  return seconds[PASSES / 2];
-}
 
 static void finish(cot_event *event) {
   must(cot_event_wait(event));
@@ -64,15 +50,15 @@ static void use_promise(cot_stream *stream) {
 static void time_calls(const char *name, void (*call)(cot_stream *)) {
   cot_stream *stream;
   must(cot_stream_create(NULL, &stream));
-  double seconds[PASSES];
+  int64_t times[PASSES];
   for (int pass = 0; pass < PASSES; pass++) {
-    double start = now();
+    int64_t start = timing_now();
     for (int i = 0; i < BATCH; i++) call(stream);
-    seconds[pass] = now() - start;
+    times[pass] = timing_now() - start;
     must(cot_stream_synchronize(stream));
   }
   cot_stream_destroy(stream);
-  printf("%-42s %8.0f ns\n", name, median(seconds) / BATCH * 1e9);
+  printf("%-42s %8.0f ns\n", name, timing_median(times, PASSES) / BATCH);
 }
 
 static cot_buffer *create_buffer(size_t bytes) {
@@ -86,10 +72,10 @@ static void time_copy(size_t bytes) {
   cot_buffer *dst = create_buffer(bytes);
   char *from = cot_buffer_host_pointer(src);
   char *to = cot_buffer_host_pointer(dst);
-  double seconds[2][PASSES];
+  int64_t times[2][PASSES];
   for (int turn = 0; turn < 2 * PASSES; turn++) {
     memset(from, turn + 1, bytes);
-    double start = now();
+    int64_t start = timing_now();
     if (turn % 2) {
       memcpy(to, from, bytes);
     } else {
@@ -97,13 +83,13 @@ static void time_copy(size_t bytes) {
       must(cot_buffer_write(dst, 0, from, bytes, NULL, &written));
       finish(written);
     }
-    seconds[turn % 2][turn / 2] = now() - start;
+    times[turn % 2][turn / 2] = timing_now() - start;
     require(memcmp(to, from, bytes) == 0, "a copy gave wrong bytes");
   }
-  double ours = median(seconds[0]);
-  double plain = median(seconds[1]);
-  printf("write %3zu MiB %37.2f ms   memcpy %8.2f ms   %5.2fx its time\n", bytes / MIB, ours * 1e3,
-         plain * 1e3, ours / plain);
+  double ours = timing_median(times[0], PASSES);
+  double plain = timing_median(times[1], PASSES);
+  printf("write %3zu MiB %37.2f ms   memcpy %8.2f ms   %5.2fx its time\n", bytes / MIB, ours / 1e6,
+         plain / 1e6, ours / plain);
   cot_buffer_release(src);
   cot_buffer_release(dst);
 }
@@ -140,22 +126,22 @@ static void time_transpose(cot_dtype dtype, size_t rows, size_t columns) {
   cot_literal *expected = create_matrix(dtype, rows, columns, 0);
   size_t bytes = cot_shape_bytes(cot_literal_shape(src));
   char *from = cot_literal_data(src);
-  double seconds[2][PASSES];
+  int64_t times[2][PASSES];
   for (size_t pass = 0; pass < PASSES; pass++) {
     for (size_t at = 0; at < bytes; at++) from[at] = (char)((uint32_t)(at + pass) * 2654435761U >> 24);
-    double start = now();
+    int64_t start = timing_now();
     must(cot_literal_copy(src, dst));
-    double middle = now();
+    int64_t middle = timing_now();
     transpose_naively(cot_literal_data(expected), from, rows, columns, cot_dtype_size(dtype));
-    seconds[0][pass] = middle - start;
-    seconds[1][pass] = now() - middle;
+    times[0][pass] = middle - start;
+    times[1][pass] = timing_now() - middle;
     require(memcmp(cot_literal_data(dst), cot_literal_data(expected), bytes) == 0, "the transposes differ");
   }
   char name[32];
   cot_shape_format(cot_literal_shape(dst), name, sizeof name);
-  double ours = median(seconds[0]);
-  double plain = median(seconds[1]);
-  printf("transpose to %-29s %8.2f ms   naive  %8.2f ms   %5.2fx its time\n", name, ours * 1e3, plain * 1e3,
+  double ours = timing_median(times[0], PASSES);
+  double plain = timing_median(times[1], PASSES);
+  printf("transpose to %-29s %8.2f ms   naive  %8.2f ms   %5.2fx its time\n", name, ours / 1e6, plain / 1e6,
          ours / plain);
   cot_literal_destroy(src);
   cot_literal_destroy(dst);

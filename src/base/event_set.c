@@ -30,12 +30,13 @@ static void append(cot_event_set *set, cot_event *event) {
 }
 
 static cot_status grow(cot_event_set *set) {
-  cot_event_set grown = {.capacity = max_size(8, 2 * set->capacity)};
-  grown.events = calloc(3 * grown.capacity, sizeof(cot_event *));
-  if (!grown.events) return FAIL_ERRNO(ENOMEM, "grow an event set");
-  for (size_t i = 0; i < set->size; i++) append(&grown, set->events[i]);
-  free(set->events);
-  *set = grown;
+  cot_event_set old = *set;
+  size_t capacity = max_size(8, 2 * old.capacity);
+  cot_event **events = calloc(3 * capacity, sizeof(cot_event *));
+  if (!events) return FAIL_ERRNO(ENOMEM, "grow an event set");
+  *set = (cot_event_set){.capacity = capacity, .events = events};
+  for (size_t i = 0; i < old.size; i++) append(set, old.events[i]);
+  free(old.events);
   return COT_OK;
 }
 
