@@ -13,6 +13,15 @@
 // Two 64-byte lines, because x86 prefetches them in pairs and some Arm cores have lines of this size.
 enum { CACHE_LINE_PAIR = 128, CACHE_LINE = 64 };
 
+// Starts taking a cache line for writing. Older x86 processors treat the instruction as a no-op.
+static inline void prefetch_for_writing(const void *address) {
+#if defined(__x86_64__)
+  __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 static inline size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t max_size(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t divide_up(size_t value, size_t unit) { return value / unit + (value % unit != 0); }

@@ -23,3 +23,8 @@ static inline bool dtype_reduces(cot_dtype dtype, cot_reduction reduction) {
   return dtype_valid(dtype) && (unsigned)reduction < REDUCTION_COUNT &&
          (dtype_table[dtype].reductions >> reduction & 1);
 }
+
+// How many elements there are in `bytes`. Sizes are powers of two, which spares a division.
+static inline size_t dtype_count(cot_dtype dtype, size_t bytes) {
+  return bytes >> __builtin_ctz(dtype_table[dtype].size);
+}

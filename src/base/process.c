@@ -7,6 +7,7 @@
 unsigned process_generation;
 
 static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t identity;  // 0 until asked for
 
 void process_lock(void) { pthread_mutex_lock(&tables); }
 
@@ -14,6 +15,7 @@ void process_unlock(void) { pthread_mutex_unlock(&tables); }
 
 static void enter_child(void) {
   process_generation++;
+  identity = 0;
   process_unlock();
 }
 
@@ -38,4 +40,12 @@ cot_status process_start_thread(pthread_t *thread, const char *name, void *(*run
 
 cot_status process_random(void *out, size_t bytes) {
   return getentropy(out, bytes) == 0 ? COT_OK : FAIL_ERRNO(errno, "get random bytes");
+}
+
+cot_status process_identity(uint64_t *out) {
+  process_lock();
+  cot_status status = identity ? COT_OK : process_random(&identity, sizeof identity);
+  *out = identity;
+  process_unlock();
+  return status;
 }

@@ -25,3 +25,6 @@ cot_status process_start_thread(pthread_t *thread, const char *name, void *(*run
 
 // Fills `out` with up to 256 bytes from the kernel's random source.
 cot_status process_random(void *out, size_t bytes);
+
+// A random number that tells this process from every other, in whatever pid namespace.
+cot_status process_identity(uint64_t *out);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/trace.h"
 
 enum {
   SPINS = 128,                 // a few microseconds
@@ -120,6 +121,9 @@ static COLD cot_status wait_asleep(const wait_kind *kind, void *context, double 
 }
 
 cot_status wait_until(const wait_kind *kind, void *context, wait_limits limits) {
-  if (!kind->sleep && wait_awake(kind, context, limits.crowded)) return COT_OK;
-  return wait_asleep(kind, context, limits.timeout);
+  int64_t begin = trace_enabled() && kind->describe ? clock_nanoseconds() : 0;
+  bool over = !kind->sleep && !kind->idle && wait_awake(kind, context, limits.crowded);
+  cot_status status = over ? COT_OK : wait_asleep(kind, context, limits.timeout);
+  if (UNLIKELY(begin)) trace_span("wait", "wait", NULL, begin);
+  return status;
 }

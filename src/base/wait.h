@@ -30,12 +30,14 @@ typedef struct {
   cot_status (*check)(void *context);
   // A number that changes when those waited for get work done, which restarts the timeout.
   uint64_t (*progress)(void *context);
-  // Completes "... after 30 s: " with who is missing.
+  // Completes "... after 30 s: " with who is missing. Waits that have it show in traces.
   void (*describe)(void *context, text *out);
   // Whether this waiter is the one to warn on stderr about a long wait. Without it there is no warning.
   bool (*claim_warning)(void *context);
   // Replaces the futex, and the spinning before it, for a wait on descriptors or on the caller's store.
   void (*sleep)(void *context, int milliseconds);
+  // The wait is expected to be long, so it goes straight to sleep.
+  bool idle;
 } wait_kind;
 
 typedef struct {

@@ -1,0 +1,115 @@
+#include "base/mapping.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/process.h"
+
+// Search trees, guarded by process_lock.
+static void *by_key;
+static void *symmetric_by_address;
+
+// Lets programs that never call cot_alloc skip the lock.
+static atomic_size_t symmetric_count;
+
+static int order(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
+
+static int compare_keys(const void *left, const void *right) {
+  const mapping_key *a = &((const mapping *)left)->key;
+  const mapping_key *b = &((const mapping *)right)->key;
+  return a->file != b->file ? order(a->file, b->file) : order(a->offset, b->offset);
+}
+
+// Ranges that overlap are equal.
+static int compare_addresses(const void *left, const void *right) {
+  const mapping *a = left;
+  const mapping *b = right;
+  return ((uintptr_t)a->base >= (uintptr_t)b->base + b->bytes) -
+         ((uintptr_t)b->base >= (uintptr_t)a->base + a->bytes);
+}
+
+static mapping *find(const mapping *like, void *const *tree, int (*compare)(const void *, const void *)) {
+  mapping **node = tfind(like, tree, compare);
+  return node ? *node : NULL;
+}
+
+static bool enlist(mapping *map) {
+  if (!tsearch(map, &by_key, compare_keys)) return false;
+  if (!map->symmetric) return true;
+  if (!tsearch(map, &symmetric_by_address, compare_addresses)) {
+    tdelete(map, &by_key, compare_keys);
+    return false;
+  }
+  atomic_fetch_add(&symmetric_count, 1);
+  return true;
+}
+
+static cot_status map_new(const mapping *wanted, int descriptor, mapping **out) {
+  void *base =
+      mmap(NULL, wanted->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, (off_t)wanted->key.offset);
+  if (base == MAP_FAILED) return FAIL_ERRNO(errno, "map %zu bytes of shared memory", wanted->bytes);
+  mapping *map = malloc(sizeof *map);
+  if (map) {
+    *map = *wanted;
+    map->base = base;
+    map->generation = process_generation;
+    map->references = 0;
+  }
+  if (!map || !enlist(map)) {
+    free(map);
+    munmap(base, wanted->bytes);
+    return FAIL(COT_OUT_OF_MEMORY, "no memory to record a shared mapping");
+  }
+  *out = map;
+  return COT_OK;
+}
+
+cot_status mapping_open(mapping wanted, int descriptor, mapping **out) {
+  process_lock();
+  mapping *existing = find(&wanted, &by_key, compare_keys);
+  *out = existing;
+  cot_status status = existing ? COT_OK : map_new(&wanted, descriptor, out);
+  if (status == COT_OK) (*out)->references++;
+  process_unlock();
+  if ((existing || status != COT_OK) && wanted.owned_descriptor >= 0) close(wanted.owned_descriptor);
+  return status;
+}
+
+mapping *mapping_find(mapping_key key) {
+  process_lock();
+  mapping *map = find(&(mapping){.key = key}, &by_key, compare_keys);
+  if (map) map->references++;
+  process_unlock();
+  return map;
+}
+
+mapping *mapping_containing(const void *start, size_t bytes) {
+  if (atomic_load_explicit(&symmetric_count, memory_order_relaxed) == 0) return NULL;
+  process_lock();
+  mapping *map =
+      find(&(mapping){.base = (char *)start, .bytes = 1}, &symmetric_by_address, compare_addresses);
+  if (map && bytes > (size_t)(map->base + map->bytes - (const char *)start)) map = NULL;
+  if (map) map->references++;
+  process_unlock();
+  return map;
+}
+
+void mapping_release(mapping *map) {
+  if (!map) return;
+  process_lock();
+  bool last = --map->references == 0;
+  if (last) tdelete(map, &by_key, compare_keys);
+  if (last && map->symmetric) {
+    tdelete(map, &symmetric_by_address, compare_addresses);
+    atomic_fetch_sub(&symmetric_count, 1);
+  }
+  process_unlock();
+  if (!last) return;
+  munmap(map->base, map->bytes);
+  if (map->owned_descriptor >= 0) close(map->owned_descriptor);
+  free(map);
+}

@@ -1,0 +1,61 @@
+#include "base/procfs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+bool procfs_read(char *out, size_t capacity, const char *path_format, ...) {
+  text path = {0};
+  va_list arguments;
+  va_start(arguments, path_format);
+  text_append_list(&path, path_format, arguments);
+  va_end(arguments);
+  int file = open(path.chars, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  ssize_t length = read(file, out, capacity - 1);
+  close(file);
+  if (length <= 0) return false;
+  out[length] = '\0';
+  return true;
+}
+
+bool procfs_process(int pid, process_status *out) {
+  enum { STATE_FIELD = 3, PARENT_FIELD = 4, START_TIME_FIELD = 22 };
+  char line[1024];
+  if (!procfs_read(line, sizeof line, "/proc/%d/stat", pid)) return false;
+  // The second field is the program's name in brackets, and may itself hold brackets and spaces.
+  const char *space = strrchr(line, ')');
+  for (int field = STATE_FIELD; space && (space = strchr(space + 1, ' ')); field++) {
+    if (field == STATE_FIELD) out->state = space[1];
+    if (field == PARENT_FIELD) out->parent = (int)strtol(space, NULL, 10);
+    if (field == START_TIME_FIELD) {
+      out->start_time = strtoull(space, NULL, 10);
+      return true;
+    }
+  }
+  return false;
+}
+
+uint64_t procfs_pid_namespace(void) {
+  struct stat about;
+  return stat("/proc/self/ns/pid", &about) == 0 ? about.st_ino : 0;
+}
+
+bool procfs_environment_has(int pid, const char *entry) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/environ", pid);
+  FILE *file = fopen(path, "re");
+  if (!file) return false;
+  char *line = NULL;
+  size_t capacity = 0;
+  bool found = false;
+  while (!found && getdelim(&line, &capacity, '\0', file) > 0) found = strcmp(line, entry) == 0;
+  free(line);
+  fclose(file);
+  return found;
+}

@@ -1,0 +1,24 @@
+// Small facts from /proc and /sys. Either may be missing in a container, so every caller has a plan for that.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/compiler.h"
+
+// Reads the start of a file into `out`, with a terminating zero.
+bool procfs_read(char *out, size_t capacity, const char *path_format, ...) PRINTF_LIKE(3);
+
+typedef struct {
+  char state;  // 'T' when stopped, 'Z' when dead but not yet reaped
+  int parent;
+  uint64_t start_time;  // with the pid, names one process for as long as the host is up
+} process_status;
+
+bool procfs_process(int pid, process_status *out);
+
+// Names this process's pid namespace, or is 0. A pid means something only within one.
+uint64_t procfs_pid_namespace(void);
+
+// Whether process `pid` was started with `entry` ("NAME=value") in its environment.
+bool procfs_environment_has(int pid, const char *entry);
