@@ -64,8 +64,8 @@ COT_API cot_status cot_comm_shrink(cot_comm *failed, const cot_comm_options *opt
 // Fails the communicator on every rank with COT_CANCELLED. Returns at once; any thread.
 COT_API void cot_comm_abort(cot_comm *comm);
 
-// COT_OK, or the failure that has stuck to the communicator, with its message in cot_last_error. A peer that
-// was killed counts even if no call has needed it yet. Never blocks; any thread.
+// COT_OK, or the failure that has stuck to the communicator, with its message in cot_last_error. A peer's
+// death counts once some rank's call has needed that peer. Never blocks; any thread.
 COT_API cot_status cot_comm_status(cot_comm *comm);
 
 // Leaves the group, cancels what is queued and frees `comm`. Never waits for another process. No other thread

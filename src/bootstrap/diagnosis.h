@@ -1,0 +1,15 @@
+// Words about the members of a group, for failures, warnings and `coterie status`.
+#pragma once
+
+#include "bootstrap/group.h"
+
+// Whether the member's pid means the same process here.
+bool member_pid_visible(const member *peer);
+
+// Appends words such as "rank 2 (pid 71, stopped) last finished call 8, barrier(), after #7 ...".
+void describe_member(const group_table *table, int rank, text *out);
+
+// Appends "rank 2" or "ranks 1, 4-7" for the ranks that `missing` picks, and with `detailed` describes the
+// first few.
+void describe_missing(const group_table *table, bool (*missing)(const void *context, int rank),
+                      const void *context, bool detailed, text *out);

@@ -1,0 +1,174 @@
+#include "bootstrap/group.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "base/process.h"
+#include "base/procfs.h"
+#include "base/shared_file.h"
+#include "bootstrap/diagnosis.h"
+
+// File ranges start on this boundary, so that large ones can be backed by huge pages.
+enum { RANGE_ALIGNMENT = 2 << 20 };
+
+static size_t common_offset(int size) {
+  return round_up(sizeof(group_table) + (size_t)size * sizeof(member), shared_file_page_bytes());
+}
+
+static size_t rank_offset(int size, group_areas areas, int rank) {
+  return common_offset(size) + round_up(areas.common_bytes, shared_file_page_bytes()) +
+         (size_t)rank * areas.bytes_per_rank;
+}
+
+cot_status group_open(host_group *group, const invitation *invited, group_areas areas, int descriptor,
+                      uint64_t file) {
+  int size = invited->size;
+  mapping wanted = {
+      .key = {file, 0}, .bytes = rank_offset(size, areas, size), .owned_descriptor = descriptor};
+  TRY(mapping_open(wanted, descriptor, &group->map));
+  group->table = (group_table *)group->map->base;
+  group->rank = invited->rank;
+  group->size = size;
+  group->self = &group->table->members[invited->rank];
+  group->common_area = group->map->base + common_offset(size);
+  group->rank_areas = group->map->base + rank_offset(size, areas, 0);
+  return COT_OK;
+}
+
+cot_status group_create(host_group *group, const invitation *invited, group_areas areas) {
+  uint64_t file = 0;
+  int descriptor = -1;
+  TRY(process_random(&file, sizeof file));
+  TRY(shared_file_create(&descriptor));
+  cot_status status = shared_file_commit(descriptor, 0, rank_offset(invited->size, areas, 0), NULL);
+  if (status != COT_OK) {
+    close(descriptor);
+    return status;
+  }
+  TRY(group_open(group, invited, areas, descriptor, file));
+  group->table->size = invited->size;
+  group->table->file = file;
+  group->table->version = GROUP_VERSION;
+  group_reserve(group, group->map->bytes);
+  return COT_OK;
+}
+
+static cot_status fill_card(member_card *card, const invitation *invited) {
+  TRY(process_identity(&card->process));
+  card->pid = getpid();
+  card->pid_namespace = procfs_pid_namespace();
+  if (sched_getaffinity(0, sizeof card->cpus, &card->cpus) != 0) memset(&card->cpus, 0xff, sizeof card->cpus);
+  card->level2_bytes = machine_cache_bytes(2);
+  card->short_of_time = invited->limits.crowded || machine_cpu_quota() < invited->size;
+  return COT_OK;
+}
+
+cot_status group_enter(host_group *group, const invitation *invited, group_areas areas) {
+  TRY(fill_card(&group->self->card, invited));
+  TRY(life_begin(&group->keeper, &group->self->life));
+  TRY(shared_file_commit(group_descriptor(group), rank_offset(group->size, areas, group->rank),
+                         areas.bytes_per_rank, NULL));
+  atomic_store(&group->self->joined, true);
+  if (atomic_fetch_add(&group->table->joined_count, 1) + 1 == group->size) {
+    group_phase forming = GROUP_FORMING;
+    atomic_compare_exchange_strong(&group->table->phase, &forming, GROUP_FORMED);
+    bell_ring(&group->table->changed);
+  }
+  return COT_OK;
+}
+
+void group_close(host_group *group, bool inherited) {
+  if (!inherited && group->keeper.word) {
+    atomic_store(&group->self->left, true);
+    life_end(&group->keeper);
+    bell_ring(&group->self->stepped);
+    bell_ring(&group->table->changed);
+  }
+  mapping_release(group->map);
+}
+
+uint64_t group_reserve(host_group *group, size_t bytes) {
+  return atomic_fetch_add(&group->table->file_end, round_up(bytes, RANGE_ALIGNMENT));
+}
+
+void group_report(host_group *group, cot_status status, const char *message) {
+  if (group_failed(group) || atomic_exchange(&group->reported, true)) return;
+  failure *report = &group->self->report;
+  report->status = status;
+  snprintf(report->message, sizeof report->message, "%s", message);
+  // Each rank has a report of its own, so one that dies while writing it blocks nobody. This exchange pairs
+  // with the load in group_status.
+  int none = 0;
+  atomic_compare_exchange_strong(&group->table->failed, &none, group->rank + 1);
+  bell_ring(&group->table->changed);
+  for (int rank = 0; rank < group->size; rank++) bell_ring(&group->table->members[rank].stepped);
+}
+
+static bell *not_failed(void *context) {
+  host_group *group = context;
+  return atomic_load(&group->table->failed) ? NULL : &group->table->changed;
+}
+
+cot_status group_fail(host_group *group, cot_status status) {
+  group_report(group, status, cot_last_error());
+  // Another thread of this rank may have taken the report, and be a few instructions from publishing it.
+  wait_until(&(wait_kind){.pending = not_failed}, group, (wait_limits){.timeout = INFINITY});
+  return group_status(group);
+}
+
+cot_status group_status(const host_group *group) {
+  int failed = atomic_load(&group->table->failed);
+  return failed ? failure_raise(&group->table->members[failed - 1].report) : COT_OK;
+}
+
+bool member_gone(const member *peer) {
+  uint32_t life = atomic_load(&peer->life);
+  if (life != LIFE_UNWATCHED) return life_over(life);
+  // Emulators refuse robust futexes. There, ask after the process itself, if we can name it.
+  if (!member_pid_visible(peer)) return false;
+  process_status status;
+  return procfs_process(peer->card.pid, &status) ? status.state == 'Z' : getpgid(peer->card.pid) < 0;
+}
+
+cot_status group_check_rank(const host_group *group, int rank) {
+  if (!member_gone(&group->table->members[rank])) return COT_OK;
+  text message = {0};
+  describe_member(group->table, rank, &message);
+  return FAIL(COT_PEER_LOST, "%s", message.chars);
+}
+
+cot_status group_check(const host_group *group) {
+  TRY(group_status(group));
+  for (int rank = 0; rank < group->size; rank++) TRY(group_check_rank(group, rank));
+  return COT_OK;
+}
+
+uint64_t group_pulse(const host_group *group) {
+  uint64_t sum = 0;
+  for (int rank = 0; rank < group->size; rank++) {
+    sum += atomic_load_explicit(&group->table->members[rank].pulse, memory_order_relaxed);
+  }
+  return sum;
+}
+
+bool group_claim_warning(host_group *group, uint64_t stall) {
+  return atomic_exchange(&group->table->last_warning, stall) != stall;
+}
+
+bool group_crowded(const host_group *group) {
+  const member *members = group->table->members;
+  cpu_set_t all;
+  CPU_ZERO(&all);
+  for (int rank = 0; rank < group->size; rank++) {
+    const member_card *card = &members[rank].card;
+    int alike = 0;
+    for (int other = rank; other < group->size; other++)
+      alike += CPU_EQUAL(&card->cpus, &members[other].card.cpus);
+    if (card->short_of_time || alike > CPU_COUNT(&card->cpus)) return true;
+    CPU_OR(&all, &all, &card->cpus);
+  }
+  return group->size > CPU_COUNT(&all);
+}

@@ -1,0 +1,133 @@
+// The ranks of one host, as a table in shared memory: who they are, whether they live, what each is doing,
+// and the first failure. The backend's own area follows the table in the same file.
+#pragma once
+
+#include <sched.h>
+#include <stdalign.h>
+
+#include "base/history.h"
+#include "base/mapping.h"
+#include "bootstrap/invitation.h"
+#include "bootstrap/life.h"
+
+// Raise this with any change to what ranks exchange or to the layout of shared memory.
+enum { PROTOCOL_REVISION = 1 };
+enum {
+  GROUP_VERSION =
+      COT_VERSION_MAJOR << 24 | COT_VERSION_MINOR << 16 | COT_VERSION_PATCH << 8 | PROTOCOL_REVISION
+};
+
+// Set-up succeeds for all ranks or for none, because it ends with one change of this word.
+typedef enum { GROUP_FORMING, GROUP_FORMED, GROUP_ABANDONED } group_phase;
+
+// Written before the rank joins, and constant afterwards.
+typedef struct {
+  uint64_t process;  // see process_identity
+  uint64_t pid_namespace;
+  int pid;
+  cpu_set_t cpus;
+  size_t level2_bytes;
+  bool short_of_time;  // its CPU quota is too small for the group, or its parent was crowded
+} member_card;
+
+typedef struct {
+  alignas(CACHE_LINE_PAIR) bell stepped;  // rings when this rank does its part of a call, and on failure
+  life_word life;
+  atomic_bool joined;
+  atomic_bool left;
+
+  // Written in every call, so kept apart from what sleeping peers look at.
+  alignas(CACHE_LINE_PAIR) history calls;
+  _Atomic uint64_t step;   // a copy of the backend's count of steps; for `coterie status`
+  _Atomic uint64_t pulse;  // changes during long work; odd while the rank reads its peers' buffers
+
+  alignas(CACHE_LINE_PAIR) member_card card;
+  failure report;
+  _Atomic uint32_t shrink_round;  // see roll_call.h
+  _Atomic uint64_t proposals[2][MOST_RANKS / 64];
+} member;
+
+typedef struct {
+  uint32_t version;
+  int size;
+  uint64_t file;  // the shared file's random id
+
+  // Read in every call, and written once: 1 + the rank whose report is the group's failure.
+  alignas(CACHE_LINE_PAIR) atomic_int failed;
+
+  alignas(CACHE_LINE_PAIR) _Atomic group_phase phase;
+  atomic_int joined_count;
+  bell changed;  // rings for the phase and for the roll call
+  _Atomic uint64_t file_end;
+  _Atomic uint64_t last_warning;
+  _Atomic uint64_t shrink_decision;
+
+  member members[];
+} group_table;
+
+// How much room the backend wants.
+typedef struct {
+  size_t common_bytes;
+  size_t bytes_per_rank;  // committed by that rank, so that they lie on its NUMA node
+} group_areas;
+
+// One rank's handle on the table.
+typedef struct {
+  group_table *table;
+  member *self;
+  int rank;
+  int size;
+  mapping *map;
+  char *common_area;
+  char *rank_areas;
+  atomic_bool reported;  // whether a thread has taken self->report
+  life_keeper keeper;
+} host_group;
+
+static inline int group_descriptor(const host_group *group) { return group->map->owned_descriptor; }
+
+// Makes the shared file and maps it, or maps the one whose descriptor (taken over) another rank sent.
+cot_status group_create(host_group *group, const invitation *invited, group_areas areas);
+cot_status group_open(host_group *group, const invitation *invited, group_areas areas, int descriptor,
+                      uint64_t file);
+
+// Takes this rank's place in the table. The last to do so forms the group.
+cot_status group_enter(host_group *group, const invitation *invited, group_areas areas);
+
+// Leaves, if this process had entered, and unmaps. Safe on a zeroed group and in a forked child.
+void group_close(host_group *group, bool inherited);
+
+// Reserves a range of the shared file, and returns its offset. The pages are not yet committed.
+uint64_t group_reserve(host_group *group, size_t bytes);
+
+static inline bool group_failed(const host_group *group) {
+  return UNLIKELY(atomic_load_explicit(&group->table->failed, memory_order_relaxed));
+}
+
+// Makes this the group's failure unless it has one, and wakes all ranks. Takes no lock and never waits.
+COLD void group_report(host_group *group, cot_status status, const char *message);
+
+// Reports `status` with this thread's message, and returns the group's failure, which may be an earlier one.
+// When it returns, every rank can see that the group has failed.
+COLD cot_status group_fail(host_group *group, cot_status status);
+
+// COT_OK, or the group's failure.
+cot_status group_status(const host_group *group);
+
+// Whether the member has died or left.
+bool member_gone(const member *peer);
+
+// COT_PEER_LOST if that rank is gone.
+cot_status group_check_rank(const host_group *group, int rank);
+
+// The group's failure, or COT_PEER_LOST if any rank is gone.
+cot_status group_check(const host_group *group);
+
+// Changes while any rank does long work.
+uint64_t group_pulse(const host_group *group);
+
+// True for only the first rank to ask about this stall, so that a job warns once. `stall` is not 0.
+bool group_claim_warning(host_group *group, uint64_t stall);
+
+// Whether some rank must share a core. All ranks get the same answer.
+bool group_crowded(const host_group *group);

@@ -1,0 +1,38 @@
+// The two messages on the meeting socket: a joiner's hello, and the convener's reply with the shared file.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "bootstrap/invitation.h"
+
+// Every version must keep the first three fields, and the first two of the reply, so that it can refuse
+// another.
+typedef struct {
+  secret proof;  // of the secret, since the socket's name is public
+  uint32_t version;
+  int32_t rank;
+  int32_t size;
+  secret host;  // from COTERIE_HOST_ID
+} hello;
+
+typedef struct {
+  secret proof;
+  failure verdict;
+  uint64_t file;
+} reply;
+
+// The abstract socket, which leaves no file behind, at which the holders of `key` meet. Returns its length.
+socklen_t handshake_address(const secret *key, struct sockaddr_un *out);
+
+hello handshake_hello(const invitation *invited);
+secret handshake_reply_proof(const secret *key);
+
+// The process at the other end of `socket`.
+cot_status handshake_peer(int socket, struct ucred *out);
+
+// Sends one message, with `descriptor` unless that is -1. Returns 0 or an errno value. Never blocks.
+int handshake_send(int socket, const void *message, size_t bytes, int descriptor);
+
+// Returns as recv does, and never blocks. Unless `descriptor` is NULL, it gets the one that came, or -1.
+ssize_t handshake_receive(int socket, void *message, size_t bytes, int *descriptor);

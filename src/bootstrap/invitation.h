@@ -1,0 +1,19 @@
+// All that a rank knows before it joins a group.
+#pragma once
+
+#include <coterie/cancel.h>
+
+#include "base/wait.h"
+#include "bootstrap/rank_set.h"
+#include "bootstrap/secret.h"
+
+typedef struct {
+  secret key;
+  int size;
+  int rank;
+  wait_limits limits;  // crowded, if the parent was
+  const cot_cancel *cancel;
+  // Optional. Fails if `rank`, which has not joined yet, is known never to come.
+  cot_status (*check_absent)(void *context, int rank);
+  void *context;
+} invitation;

@@ -1,0 +1,110 @@
+#include "bootstrap/launcher.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/procfs.h"
+#include "base/settings.h"
+
+typedef struct {
+  const char *rank;
+  const char *size;
+  const char *hosts;       // how many hosts the job has, ...
+  const char *local_size;  // ... or how many ranks this one has
+  const char *job[4];      // together, these tell the launcher's jobs apart
+} launcher;
+
+// In order of precedence. Slurm sets SLURM_PROCID in batch scripts too, but SLURM_STEP_NUM_TASKS only in a
+// step.
+static const launcher launchers[] = {
+    {"COTERIE_RANK", "COTERIE_SIZE", NULL, NULL, {"COTERIE_ADDR"}},
+    {"RANK",
+     "WORLD_SIZE",
+     NULL,
+     "LOCAL_WORLD_SIZE",
+     {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", NULL, "OMPI_COMM_WORLD_LOCAL_SIZE", {"PMIX_NAMESPACE"}},
+    {"PMI_RANK", "PMI_SIZE", NULL, "MPI_LOCALNRANKS", {"PMI_KVSNAME"}},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES", NULL, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+};
+
+static const launcher *find_launcher(void) {
+  // Half of our own pair is a mistake worth reporting. Half of another's, such as RANK, may mean anything.
+  if (setting_text(launchers[0].rank) || setting_text(launchers[0].size)) return &launchers[0];
+  for (size_t i = 1; i < LENGTH_OF(launchers); i++) {
+    if (setting_text(launchers[i].rank) && setting_text(launchers[i].size)) return &launchers[i];
+  }
+  return NULL;
+}
+
+static cot_status check_one_host(const launcher *used, int size) {
+  const char *variable = used->hosts ? used->hosts : used->local_size;
+  if (!variable || !setting_text(variable)) return COT_OK;
+  int value = 0;
+  TRY(setting_integer(variable, 1, INT_MAX, &value));
+  if (value == (used->hosts ? 1 : size)) return COT_OK;
+  return FAIL(COT_UNSUPPORTED, "%s is %d, so the job spans several hosts, and no backend does", variable,
+              value);
+}
+
+static bool shares_variable(int pid, const char *name) {
+  text entry = {0};
+  text_append(&entry, "%s=%s", name, setting_text(name));
+  return procfs_environment_has(pid, entry.chars);
+}
+
+// Mixes in the process that started the job: the nearest ancestor that is not just a wrapper around this
+// rank. That keeps two jobs apart even if their variables are identical.
+static secret mix_in_starter(const secret *key, const launcher *used) {
+  int pid = getppid();
+  process_status status = {0};
+  while (procfs_process(pid, &status) && shares_variable(pid, used->rank) &&
+         shares_variable(pid, used->size)) {
+    pid = status.parent;
+  }
+  uint64_t starter[] = {(uint64_t)pid, status.start_time, geteuid()};
+  return secret_derive(key, "starter", starter, sizeof starter);
+}
+
+static secret mix_in_variable(const secret *key, const char *name) {
+  const char *value = setting_text(name);
+  return value ? secret_derive(key, name, value, strlen(value)) : *key;
+}
+
+cot_status launcher_next_group(invitation *invited) {
+  static atomic_uint groups_joined;
+  const launcher *used = find_launcher();
+  invited->size = 1;
+  invited->rank = 0;
+  if (!used) return COT_OK;
+  TRY(setting_integer(used->size, 1, INT_MAX, &invited->size));
+  TRY(setting_integer(used->rank, 0, invited->size - 1, &invited->rank));
+  TRY(check_one_host(used, invited->size));
+  TRY(launcher_check_address(setting_text("COTERIE_ADDR"), "COTERIE_ADDR"));
+
+  secret key = {{0}};
+  key = setting_text("COTERIE_TOKEN") ? mix_in_variable(&key, "COTERIE_TOKEN") : mix_in_starter(&key, used);
+  for (size_t i = 0; i < LENGTH_OF(used->job) && used->job[i]; i++) key = mix_in_variable(&key, used->job[i]);
+  unsigned number = atomic_fetch_add(&groups_joined, 1);
+  invited->key = secret_derive(&key, "group", &number, sizeof number);
+  return COT_OK;
+}
+
+cot_status launcher_check_address(const char *address, const char *source) {
+  static const char *const loopback[] = {"127.", "localhost:", "[::1]:"};
+  if (!address) return COT_OK;
+  const char *colon = strrchr(address, ':');
+  char *end = NULL;
+  long port = colon ? strtol(colon + 1, &end, 10) : 0;
+  if (colon == address || port < 1 || port > UINT16_MAX || *end) {
+    return FAIL(COT_INVALID_ARGUMENT, "%s is \"%.200s\", not host:port", source, address);
+  }
+  for (size_t i = 0; i < LENGTH_OF(loopback); i++) {
+    if (strncmp(address, loopback[i], strlen(loopback[i])) == 0) return COT_OK;
+  }
+  return FAIL(COT_UNSUPPORTED,
+              "%s is \"%.200s\", but no backend spans several hosts; on one host, leave it unset", source,
+              address);
+}
