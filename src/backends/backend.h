@@ -1,0 +1,77 @@
+// What a backend is: one small table of functions over one descriptor. Arguments arrive checked.
+#pragma once
+
+#include <coterie/info.h>
+
+#include "base/history.h"
+#include "bootstrap/invitation.h"
+
+// The lists of a ragged all-to-all, in elements, with an entry for each rank.
+typedef struct {
+  const size_t *send_counts, *send_offsets, *recv_counts, *recv_offsets;
+} ragged_lists;
+
+typedef struct {
+  int source;  // or COT_NO_RANK
+  const int *targets;
+  size_t target_count;
+} permute_peers;
+
+// One collective call.
+typedef struct {
+  call_signature signature;  // what ranks must agree on
+  operation op;              // what to do; a split, for one, is an all-gather
+  cot_dtype dtype;
+  cot_reduction reduction;
+  int root;
+  size_t bytes;  // in one block
+  const char *src;
+  char *dst;
+  double timeout;
+  union {
+    ragged_lists ragged;
+    permute_peers permute;
+  };
+} collective;
+
+typedef struct backend backend;
+
+// One rank's membership of a group. A backend's own state begins with this.
+typedef struct {
+  const backend *backend;
+  history *calls;
+  bool crowded;
+} endpoint;
+
+struct backend {
+  const char *name;
+  uint64_t abilities;  // cot_ability bits
+  void (*describe)(cot_fact_callback *callback, void *context);
+
+  // Blocks until all ranks have joined.
+  cot_status (*join)(const invitation *invited, endpoint **out);
+  // Never waits for another process. An `inherited` endpoint is a forked child's copy of its parent's.
+  void (*leave)(endpoint *self, bool inherited);
+
+  // These block, one at a time, in the order of their numbers. Any failure of `run` sticks.
+  cot_status (*run)(endpoint *self, const collective *call);
+  cot_status (*alloc)(endpoint *self, const collective *call, void **out);
+  // Returns false if the memory is not this backend's.
+  bool (*free)(void *memory);
+
+  // Any thread may call these, and they never wait. The first failure sticks, and reaches every rank.
+  void (*fail)(endpoint *self, cot_status status, const char *message);
+  cot_status (*status)(endpoint *self);
+
+  // Shrinking; bootstrap/roll_call.h explains the rounds. `check_rank` fails if that rank is gone or, unless
+  // `round` is 0, has left that round.
+  cot_status (*roll_call)(endpoint *self, uint32_t round, const invitation *terms, rank_set *members);
+  void (*withdraw)(endpoint *self);
+  cot_status (*check_rank)(endpoint *self, uint32_t round, int rank);
+};
+
+// All backends, best first, and then NULL.
+extern const backend *const backend_list[];
+
+// The backend of that name, or the best one for NULL.
+cot_status backend_find(const char *name, const backend **out);

@@ -1,0 +1,10 @@
+// The ways in which a collective can run. Each begins with step_open.
+#pragma once
+
+#include "backends/shm/direct.h"
+
+cot_status shm_exchange(shm_endpoint *shm, const collective *call);
+
+// These two run under direct_run.
+direct_algorithm shm_reduce_sliced;
+direct_algorithm shm_ragged;

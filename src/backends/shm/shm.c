@@ -1,0 +1,127 @@
+// The backend's table of functions: joining, leaving, and choosing the algorithm for a call.
+#include "backends/shm/shm.h"
+
+#include <stdlib.h>
+
+#include "backends/shm/algorithms.h"
+#include "backends/shm/symmetric.h"
+#include "base/shared_file.h"
+#include "bootstrap/meeting.h"
+#include "bootstrap/roll_call.h"
+
+static shm_endpoint *shm_of(endpoint *self) { return (shm_endpoint *)self; }
+
+static void describe(cot_fact_callback *callback, void *context) {
+  callback(context, "backend shm", "available", "it needs only memfd_create and an abstract Unix socket");
+  callback(context, "copy method", "staged, or in place for threads and cot_alloc memory",
+           "process_vm_readv is not used: it is slower than staging, and needs ptrace rights");
+}
+
+static void leave(endpoint *self, bool inherited) {
+  shm_endpoint *shm = shm_of(self);
+  group_close(&shm->group, inherited);
+  free(shm->sources);
+  free(shm->views);
+  free(shm);
+}
+
+static cot_status set_up(shm_endpoint *shm, const invitation *invited) {
+  size_t ranks = (size_t)invited->size;
+  shm->sources = calloc(ranks, sizeof *shm->sources);
+  shm->views = calloc(ranks, sizeof *shm->views);
+  if (!shm->sources || !shm->views) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  TRY(kernels_select(&shm->kernels, NULL));
+  // The two rings lie on separate pages, so that reading one never prefetches the other.
+  size_t ring_bytes = round_up(ranks * sizeof(slot), shared_file_page_bytes());
+  group_areas areas = {.common_bytes = 2 * ring_bytes, .bytes_per_rank = 2 * tuning_row_bytes(invited->size)};
+  host_group *group = &shm->group;
+  TRY(meeting_attend(group, invited, areas));
+
+  shm->base =
+      (endpoint){.backend = &shm_backend, .calls = &group->self->calls, .crowded = group_crowded(group)};
+  shm->rank = invited->rank;
+  shm->size = invited->size;
+  shm->slots[0] = (slot *)group->common_area;
+  shm->slots[1] = (slot *)(group->common_area + ring_bytes);
+  shm->tuned = tuning_for(group, shm->base.crowded);
+  shm->one_process = true;
+  for (size_t rank = 0; rank < ranks; rank++) {
+    shm->one_process &= group->table->members[rank].card.process == group->self->card.process;
+  }
+  return COT_OK;
+}
+
+static cot_status join(const invitation *invited, endpoint **out) {
+  shm_endpoint *shm = calloc(1, sizeof *shm);
+  if (!shm) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  cot_status status = set_up(shm, invited);
+  if (status == COT_OK) {
+    *out = &shm->base;
+  } else {
+    leave(&shm->base, false);
+  }
+  return status;
+}
+
+static inline cot_status begin_call(shm_endpoint *shm, const collective *call) {
+  if (group_failed(&shm->group)) return group_status(&shm->group);
+  shm->call = call;
+  history_begin(shm->base.calls, &call->signature);
+  return COT_OK;
+}
+
+static inline cot_status end_call(shm_endpoint *shm, const collective *call, cot_status status) {
+  if (UNLIKELY(status != COT_OK)) status = group_fail(&shm->group, status);
+  history_finish(shm->base.calls, call->signature.number);
+  return status;
+}
+
+static cot_status run(endpoint *self, const collective *call) {
+  shm_endpoint *shm = shm_of(self);
+  TRY(begin_call(shm, call));
+  bool sliced = call->bytes >= shm->tuned.slice_from && (call->op == OP_ALL_REDUCE || call->op == OP_REDUCE);
+  if (sliced) return end_call(shm, call, direct_run(shm, call, shm_reduce_sliced));
+  if (call->op == OP_RAGGED_ALL_TO_ALL) return end_call(shm, call, direct_run(shm, call, shm_ragged));
+  return end_call(shm, call, shm_exchange(shm, call));
+}
+
+static cot_status alloc(endpoint *self, const collective *call, void **out) {
+  shm_endpoint *shm = shm_of(self);
+  failure refusal = {0};
+  TRY(begin_call(shm, call));
+  TRY(end_call(shm, call, symmetric_alloc(shm, call, out, &refusal)));
+  return failure_raise(&refusal);
+}
+
+static void fail(endpoint *self, cot_status status, const char *message) {
+  group_report(&shm_of(self)->group, status, message);
+}
+
+static cot_status status(endpoint *self) { return group_status(&shm_of(self)->group); }
+
+static cot_status take_roll(endpoint *self, uint32_t round, const invitation *terms, rank_set *members) {
+  return roll_call(&shm_of(self)->group, round, terms->limits, terms->cancel, members);
+}
+
+static void withdraw(endpoint *self) { roll_call_withdraw(&shm_of(self)->group); }
+
+static cot_status check_rank(endpoint *self, uint32_t round, int rank) {
+  const host_group *group = &shm_of(self)->group;
+  return round ? roll_call_check(group, round, rank) : group_check_rank(group, rank);
+}
+
+const backend shm_backend = {
+    .name = "shm",
+    .abilities = COT_ABILITY_HOST_MEMORY | COT_ABILITY_SYMMETRIC_MEMORY | COT_ABILITY_SHRINK,
+    .describe = describe,
+    .join = join,
+    .leave = leave,
+    .run = run,
+    .alloc = alloc,
+    .free = symmetric_free,
+    .fail = fail,
+    .status = status,
+    .roll_call = take_roll,
+    .withdraw = withdraw,
+    .check_rank = check_rank,
+};

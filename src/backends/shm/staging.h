@@ -1,0 +1,29 @@
+// Where data waits between its sender's copy in and its readers' copy out.
+//
+// Turns alternate between two buffers, each with a row for every rank. Each time a buffer comes round again
+// the rows change hands, so that a rank writes into the lines that it has just read. Those are already in its
+// cache, which makes staging two to three times as fast as writing into lines that a peer last held.
+#pragma once
+
+#include "backends/shm/shm.h"
+
+// Precedes the writes of every step that may use staging. All ranks call it at the same steps.
+static inline void staging_advance(shm_endpoint *shm) { shm->turn++; }
+
+static inline bool staging_swapped(const shm_endpoint *shm) { return shm->turn / 2 % 2; }
+
+static inline char *staging_row(const shm_endpoint *shm, int owner) {
+  return shm->group.rank_areas + (2 * (size_t)owner + shm->turn % 2) * shm->tuned.row_bytes;
+}
+
+// Where `from` puts a chunk that all its peers may read.
+static inline char *staging_block(const shm_endpoint *shm, int from) {
+  return staging_row(shm, !staging_swapped(shm) ? from : from == 0 ? shm->size - 1 : from - 1);
+}
+
+// Where `from` puts a chunk for `to`, which is another rank.
+static inline char *staging_lane(const shm_endpoint *shm, int from, int to) {
+  int owner = staging_swapped(shm) ? to : from;
+  int other = from + to - owner;
+  return staging_row(shm, owner) + (size_t)(other - (other > owner)) * shm->tuned.lane_bytes;
+}

@@ -1,0 +1,99 @@
+#include "backends/shm/step.h"
+
+#include <inttypes.h>
+
+#include "bootstrap/diagnosis.h"
+
+static bell *first_straggler(void *context) {
+  shm_endpoint *shm = context;
+  return step_complete(shm) ? NULL : &shm->group.table->members[shm->arrived].stepped;
+}
+
+static void describe_call(const shm_endpoint *shm, text *out) {
+  text_append(out, "call %" PRIu64 ", ", shm->call->signature.number);
+  call_describe(&shm->call->signature, out);
+}
+
+// A rank that finished this call had seen every step of it, so no wait in it would be pending. Any rank that
+// is gone is therefore still needed.
+cot_status step_check_group(void *context) {
+  shm_endpoint *shm = context;
+  cot_status status = group_check(&shm->group);
+  if (status == COT_OK || group_failed(&shm->group)) return group_status(&shm->group);
+  text call = {0};
+  describe_call(shm, &call);
+  return FAIL(status, "%s: %s", call.chars, cot_last_error());
+}
+
+static uint64_t progress(void *context) { return group_pulse(&((shm_endpoint *)context)->group); }
+
+static bool straggling(const void *context, int rank) { return !step_arrived(context, rank); }
+
+static void describe(void *context, text *out) {
+  shm_endpoint *shm = context;
+  describe_call(shm, out);
+  text_append(out, ", is missing ");
+  describe_missing(shm->group.table, straggling, shm, true, out);
+}
+
+static bool claim_warning(void *context) {
+  shm_endpoint *shm = context;
+  return group_claim_warning(&shm->group, shm->step);
+}
+
+cot_status step_wait_for_stragglers(shm_endpoint *shm) {
+  static const wait_kind for_step = {.pending = first_straggler,
+                                     .check = step_check_group,
+                                     .progress = progress,
+                                     .describe = describe,
+                                     .claim_warning = claim_warning};
+  return wait_until(&for_step, shm, (wait_limits){shm->call->timeout, shm->base.crowded});
+}
+
+cot_status step_vote(shm_endpoint *shm, uint64_t answer, int *objector) {
+  step_draft(shm)->answer = answer;
+  TRY(step_take(shm));
+  *objector = COT_NO_RANK;
+  for (int rank = shm->size - 1; rank >= 0; rank--) {
+    if (rank == shm->rank ? answer : step_slot(shm, rank)->answer) *objector = rank;
+  }
+  return COT_OK;
+}
+
+// Says what the rank did as call `number`. If its slot shows a later call, that one was refused.
+static void describe_side(const shm_endpoint *shm, int rank, uint64_t number, text *out) {
+  const call_signature *published = &step_slot(shm, rank)->call;
+  text_append(out, "rank %d called ", rank);
+  if (published->number != number) {
+    call_signature refused;
+    if (history_find(&shm->group.table->members[rank].calls, number + 1, &refused) &&
+        refused.number == number) {
+      call_describe(&refused, out);
+    } else {
+      text_append(out, "something that was refused for its arguments");
+    }
+    text_append(out, " and, as call %" PRIu64 ", ", published->number);
+  }
+  call_describe(published, out);
+}
+
+cot_status step_explain_mismatch(const shm_endpoint *shm) {
+  enum { QUOTED_CALLS = 3 };
+  // All ranks name the same pair: rank 0, and the first that differs from it.
+  const call_signature *first = &step_slot(shm, 0)->call;
+  int peer = 1;
+  while (call_equal(first, &step_slot(shm, peer)->call)) peer++;
+  uint64_t number = min_size(first->number, step_slot(shm, peer)->call.number);
+  text message = {0};
+  text_append(&message, "call %" PRIu64 ": ", number);
+  describe_side(shm, 0, number, &message);
+  text_append(&message, ", ");
+  describe_side(shm, peer, number, &message);
+  call_signature earlier;
+  const history *calls = &shm->group.table->members[peer].calls;
+  if (history_find(calls, number, &earlier)) {
+    text_append(&message, "; before that, rank %d had called ", peer);
+    history_quote(calls, number, QUOTED_CALLS, &message);
+  }
+  return FAIL(COT_MISMATCH, "%s", message.chars);
+}

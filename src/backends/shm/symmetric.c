@@ -1,0 +1,123 @@
+#include "backends/shm/symmetric.h"
+
+#include <sys/mman.h>
+
+#include "backends/shm/staging.h"
+#include "backends/shm/step.h"
+#include "base/machine.h"
+#include "base/process.h"
+#include "base/shared_file.h"
+
+// It starts as zeros. Every rank stores the same sizes.
+typedef struct {
+  atomic_size_t part_stride;
+  atomic_int size;
+  atomic_int freed_count;
+  atomic_bool freed[MOST_RANKS];
+} header;
+
+_Static_assert(sizeof(header) <= 4096, "the header fits the smallest page");
+
+typedef struct {
+  uint64_t offset;  // in the shared file
+  size_t part_stride;
+  mapping *map;
+} allocation;
+
+static size_t header_bytes(void) { return shared_file_page_bytes(); }
+
+static size_t part_offset(const allocation *made, int rank) {
+  return header_bytes() + (size_t)rank * made->part_stride;
+}
+
+// Asking for more than there is would not fail: it would bring the kernel's out-of-memory killer.
+static cot_status check_room(size_t bytes, int size) {
+  enum { TOO_SMALL_TO_ASK = 1 << 20 };
+  if (bytes < TOO_SMALL_TO_ASK / (size_t)size) return COT_OK;
+  size_t available = min_size(machine_memory_available(), SIZE_MAX / 4);
+  if (bytes > available / (size_t)size) {
+    return FAIL(COT_OUT_OF_MEMORY, "%d ranks of %zu bytes need more than the %zu that are available", size,
+                bytes, available);
+  }
+  size_t limit = machine_memory_limit();
+  if (bytes > limit)
+    return FAIL(COT_OUT_OF_MEMORY, "%zu bytes exceed the control group's limit of %zu", bytes, limit);
+  return COT_OK;
+}
+
+// Gives all ranks the status and message of the lowest rank whose `status` is not COT_OK.
+static cot_status agree(shm_endpoint *shm, cot_status status, failure *refusal) {
+  staging_advance(shm);
+  if (status != COT_OK) {
+    failure_capture((failure *)staging_block(shm, shm->rank),
+                    FAIL(status, "alloc failed on rank %d: %s", shm->rank, cot_last_error()));
+  }
+  int objector = COT_NO_RANK;
+  TRY(step_vote(shm, status, &objector));
+  if (objector != COT_NO_RANK) *refusal = *(const failure *)staging_block(shm, objector);
+  return COT_OK;
+}
+
+static cot_status commit_and_map(shm_endpoint *shm, allocation *made) {
+  host_group *group = &shm->group;
+  int descriptor = group_descriptor(group);
+  TRY(shared_file_commit(descriptor, made->offset, header_bytes(), NULL));
+  TRY(shared_file_commit(descriptor, made->offset + part_offset(made, shm->rank), made->part_stride,
+                         &group->self->pulse));
+  mapping wanted = {.key = {group->table->file, made->offset},
+                    .bytes = part_offset(made, shm->size),
+                    .owned_descriptor = -1,
+                    .symmetric = true};
+  TRY(mapping_open(wanted, descriptor, &made->map));
+  header *head = (header *)made->map->base;
+  atomic_store(&head->part_stride, made->part_stride);
+  atomic_store(&head->size, shm->size);
+  return COT_OK;
+}
+
+cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out, failure *refusal) {
+  TRY(step_open(shm, call));
+  if (call->bytes == 0) return COT_OK;
+  TRY(agree(shm, check_room(call->bytes, shm->size), refusal));
+  if (refusal->status != COT_OK) return COT_OK;
+
+  allocation made = {.part_stride = round_up(call->bytes, shared_file_page_bytes())};
+  if (shm->rank == 0)
+    made.offset = step_draft(shm)->answer = group_reserve(&shm->group, part_offset(&made, shm->size));
+  TRY(step_take(shm));
+  if (shm->rank != 0) made.offset = step_slot(shm, 0)->answer;
+
+  cot_status status = agree(shm, commit_and_map(shm, &made), refusal);
+  if (status == COT_OK && refusal->status == COT_OK) {
+    *out = made.map->base + part_offset(&made, shm->rank);
+    return COT_OK;
+  }
+  mapping_release(made.map);
+  int descriptor = group_descriptor(&shm->group);
+  shared_file_discard(descriptor, made.offset + part_offset(&made, shm->rank), made.part_stride);
+  // After a refusal, nobody has the memory. After a failure, a rank that finished the last step may.
+  if (status == COT_OK) shared_file_discard(descriptor, made.offset, header_bytes());
+  return status;
+}
+
+// Returns whether `memory` is the start of a part that has not been freed before.
+static bool release_part(mapping *map, const char *memory) {
+  header *head = (header *)map->base;
+  size_t stride = atomic_load(&head->part_stride);
+  size_t offset = (size_t)(memory - map->base) - header_bytes();
+  if (stride == 0 || offset >= map->bytes || offset % stride != 0) return false;
+  // A forked child only lets go of its copy of the mapping.
+  if (map->generation != process_generation) return true;
+  if (atomic_exchange(&head->freed[offset / stride], true)) return false;
+  int size = atomic_load(&head->size);
+  if (atomic_fetch_add(&head->freed_count, 1) + 1 == size) madvise(map->base, map->bytes, MADV_REMOVE);
+  return true;
+}
+
+bool symmetric_free(void *memory) {
+  mapping *map = mapping_containing(memory, 1);
+  if (!map) return false;
+  if (release_part(map, memory)) mapping_release(map);
+  mapping_release(map);
+  return true;
+}

@@ -1,0 +1,21 @@
+// Every size at which the shared-memory backend changes its ways.
+#pragma once
+
+#include "bootstrap/group.h"
+
+enum { SLOT_PAYLOAD_BYTES = 88 };
+
+// All ranks derive the same values, but for `stream_from`, which affects nobody else.
+typedef struct {
+  size_t row_bytes;           // staging for one rank and turn
+  size_t chunk_bytes;         // moved in one step, when all peers read the same block
+  size_t lane_bytes;          // moved in one step to each peer, when each has a block of its own
+  size_t direct_from;         // inputs this large are read in place, where they can be
+  size_t direct_chunk_bytes;  // read in place between looks at the group's health
+  size_t slice_from;          // reductions this large are shared out among the ranks
+  size_t stream_from;         // a rank that touches this much writes its result past the caches
+} tuning;
+
+size_t tuning_row_bytes(int size);
+
+tuning tuning_for(const host_group *group, bool crowded);

@@ -1,0 +1,102 @@
+// A communicator's life, from its options to its end.
+#include "comm/comm.h"
+
+#include <coterie/device.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "base/settings.h"
+#include "base/trace.h"
+#include "bootstrap/launcher.h"
+#include "comm/ordering.h"
+
+cot_status comm_copy_options(const cot_comm_options *options, cot_comm_options *out) {
+  TRY(options_read(options, "cot_comm_options", SIZE_THROUGH(cot_comm_options, cancel), out, sizeof *out));
+  out->struct_size = sizeof *out;
+  return COT_OK;
+}
+
+cot_status comm_read_options(const cot_comm_options *options, const cot_comm *parent, comm_terms *out) {
+  cot_comm_options given;
+  TRY(comm_copy_options(options, &given));
+  *out = (comm_terms){.timeout = given.timeout, .store = given.store, .cancel = given.cancel};
+  if (!(given.timeout >= 0))
+    return FAIL(COT_INVALID_ARGUMENT, "the timeout is %g, not a number of seconds", given.timeout);
+  if (given.timeout == 0 && parent) out->timeout = parent->timeout;
+  if (out->timeout == 0) TRY(setting_timeout(&out->timeout));
+  if (given.device && given.device != cot_device_host()) {
+    return FAIL(COT_UNSUPPORTED, "no backend runs on the device %s", cot_device_name(given.device));
+  }
+  TRY(launcher_check_address(given.address, "the address option"));
+  return backend_find(given.backend, &out->backend);
+}
+
+cot_status comm_join(const comm_terms *terms, const invitation *invited, const int *parent_ranks,
+                     cot_comm **out) {
+  TRY(cancel_check(terms->cancel));
+  TRY(trace_start(invited->rank));
+  cot_comm *comm = calloc(1, sizeof *comm + (size_t)invited->size * sizeof comm->parent_ranks[0]);
+  if (!comm) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  cot_status status = terms->backend->join(invited, &comm->endpoint);
+  if (status != COT_OK) {
+    free(comm);
+    return status;
+  }
+  comm->rank = invited->rank;
+  comm->size = invited->size;
+  comm->generation = process_generation;
+  comm->timeout = terms->timeout;
+  comm->key = invited->key;
+  atomic_init(&comm->references, 1);
+  for (int rank = 0; rank < comm->size; rank++)
+    comm->parent_ranks[rank] = parent_ranks ? parent_ranks[rank] : COT_NO_RANK;
+  cancel_listen(&comm->on_cancel, terms->cancel, comm_cancel, comm);
+  *out = comm;
+  return COT_OK;
+}
+
+void comm_fail(cot_comm *comm, cot_status status, const char *what_format, ...) {
+  if (comm->generation != process_generation) return;
+  text message = {0};
+  text_append(&message, "rank %d ", comm->rank);
+  va_list arguments;
+  va_start(arguments, what_format);
+  text_append_list(&message, what_format, arguments);
+  va_end(arguments);
+  comm->endpoint->backend->fail(comm->endpoint, status, message.chars);
+}
+
+void comm_cancel(void *comm) { comm_fail(comm, COT_CANCELLED, "was cancelled by its token"); }
+
+void cot_comm_abort(cot_comm *comm) {
+  if (comm) comm_fail(comm, COT_CANCELLED, "aborted the communicator");
+}
+
+cot_status cot_comm_status(cot_comm *comm) {
+  TRY(comm_check(comm));
+  return comm->endpoint->backend->status(comm->endpoint);
+}
+
+void comm_release(cot_comm *comm) {
+  if (reference_drop(&comm->references)) free(comm);
+}
+
+void cot_comm_destroy(cot_comm *comm) {
+  if (!comm) return;
+  bool inherited = comm->generation != process_generation;
+  cancel_unlisten(&comm->on_cancel);
+  if (!inherited) ordering_cancel(comm);
+  comm->endpoint->backend->leave(comm->endpoint, inherited);
+  comm_release(comm);
+  trace_flush();
+}
+
+int cot_comm_rank(const cot_comm *comm) { return comm ? comm->rank : COT_NO_RANK; }
+
+int cot_comm_size(const cot_comm *comm) { return comm ? comm->size : -1; }
+
+int cot_comm_parent_rank(const cot_comm *comm, int rank) {
+  return comm && rank >= 0 && rank < comm->size ? comm->parent_ranks[rank] : COT_NO_RANK;
+}
+
+const char *cot_comm_backend(const cot_comm *comm) { return comm ? comm->endpoint->backend->name : NULL; }

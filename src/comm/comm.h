@@ -1,0 +1,63 @@
+// A communicator: the front that numbers, checks and orders calls before a backend sees them.
+#pragma once
+
+#include <coterie/comm.h>
+
+#include "backends/backend.h"
+#include "base/cancel.h"
+#include "base/process.h"
+#include "base/reference.h"
+
+struct cot_comm {
+  endpoint *endpoint;
+  int rank;
+  int size;
+  unsigned generation;
+  double timeout;
+  uint64_t calls;   // collectives called so far, refused ones too
+  uint64_t queued;  // those of them that went to a stream
+
+  // Shared with streams; see ordering.c.
+  _Atomic uint64_t dequeued;
+  atomic_int running;
+  atomic_size_t references;
+  atomic_bool destroyed;
+  bell order_changed;
+
+  secret key;
+  bool shrunk;
+  cancel_listener on_cancel;
+  int parent_ranks[];
+};
+
+static inline cot_status comm_check(const cot_comm *comm) {
+  if (UNLIKELY(!comm)) return FAIL(COT_INVALID_ARGUMENT, "the communicator is NULL");
+  return process_check_owner(comm->generation, "communicator");
+}
+
+// Options with the defaults filled in.
+typedef struct {
+  const backend *backend;
+  double timeout;
+  cot_store *store;
+  cot_cancel *cancel;
+} comm_terms;
+
+// Brings a caller's options, of whatever version, to this one's.
+cot_status comm_copy_options(const cot_comm_options *options, cot_comm_options *out);
+
+// `parent` may be NULL.
+cot_status comm_read_options(const cot_comm_options *options, const cot_comm *parent, comm_terms *out);
+
+// Blocks until the group has formed. `parent_ranks` may be NULL.
+cot_status comm_join(const comm_terms *terms, const invitation *invited, const int *parent_ranks,
+                     cot_comm **out);
+
+// Fails the communicator on every rank, with "rank R <what>". Never waits; any thread.
+COLD void comm_fail(cot_comm *comm, cot_status status, const char *what_format, ...) PRINTF_LIKE(3);
+
+// A cancel_listener's function, given the communicator.
+void comm_cancel(void *comm);
+
+// Drops a reference to the structure, which queued work keeps after the communicator has been destroyed.
+void comm_release(cot_comm *comm);

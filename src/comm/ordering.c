@@ -1,0 +1,152 @@
+#include "comm/ordering.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "device/stream.h"
+
+typedef struct {
+  cot_comm *comm;
+  uint64_t ticket;  // how many queued collectives come before
+} turn;
+
+typedef struct {
+  turn place;
+  collective call;
+  void *long_lists;  // on the heap, if the call's lists do not fit below
+  size_t lists[64];
+} queued_call;
+
+static cot_status check_destroyed(const cot_comm *comm) {
+  if (!atomic_load(&comm->destroyed)) return COT_OK;
+  return FAIL(COT_CANCELLED, "the communicator was destroyed with this call still queued");
+}
+
+// After a failure calls leave out of turn, but then none of them gets past the backend's first look.
+static bell *earlier_calls(void *context) {
+  const turn *place = context;
+  return atomic_load(&place->comm->dequeued) >= place->ticket ? NULL : &place->comm->order_changed;
+}
+
+static cot_status check_comm(void *context) {
+  cot_comm *comm = ((turn *)context)->comm;
+  TRY(check_destroyed(comm));
+  return cot_comm_status(comm);
+}
+
+// There is no deadline here: an earlier call has its own once it starts, and the peers' runs until then.
+static cot_status wait_for_turn(turn place) {
+  static const wait_kind for_turn = {.pending = earlier_calls, .check = check_comm};
+  return wait_until(&for_turn, &place, (wait_limits){INFINITY, place.comm->endpoint->crowded});
+}
+
+cot_status ordering_wait_for_queued(cot_comm *comm) { return wait_for_turn((turn){comm, comm->queued}); }
+
+cot_status ordering_run_traced(cot_comm *comm, const collective *call) {
+  int64_t begin = clock_nanoseconds();
+  cot_status status = comm->endpoint->backend->run(comm->endpoint, call);
+  text detail = {0};
+  text_append(&detail, "rank %d of %d, call %" PRIu64 ": ", comm->rank, comm->size, call->signature.number);
+  call_describe(&call->signature, &detail);
+  if (status != COT_OK) text_append(&detail, " failed: %s", cot_last_error());
+  trace_span("collective", operation_name((operation)(call->signature.kind & 0xff)), detail.chars, begin);
+  if (status != COT_OK) trace_flush();
+  return status;
+}
+
+cot_status ordering_refuse(cot_comm *comm, operation op, cot_status status) {
+  history_begin(comm->endpoint->calls, &(call_signature){.number = ++comm->calls, .kind = op | CALL_REFUSED});
+  return FAIL(status, "%s: %s", operation_name(op), cot_last_error());
+}
+
+// A call's lists, laid end to end.
+static size_t list_bytes(const collective *call, int size) {
+  if (call->op == OP_PERMUTE) return call->permute.target_count * sizeof(int);
+  return call->op == OP_RAGGED_ALL_TO_ALL ? 4 * (size_t)size * sizeof(size_t) : 0;
+}
+
+static void pack_lists(const collective *call, size_t size, size_t *out) {
+  if (call->op == OP_PERMUTE) {
+    memcpy(out, call->permute.targets, call->permute.target_count * sizeof(int));
+    return;
+  }
+  const ragged_lists *given = &call->ragged;
+  const size_t *lists[] = {given->send_counts, given->send_offsets, given->recv_counts, given->recv_offsets};
+  for (size_t i = 0; i < LENGTH_OF(lists); i++) memcpy(out + i * size, lists[i], size * sizeof(size_t));
+}
+
+static void point_at_lists(collective *call, size_t size, const size_t *packed) {
+  if (call->op == OP_PERMUTE) call->permute.targets = (const int *)packed;
+  if (call->op == OP_RAGGED_ALL_TO_ALL) {
+    call->ragged = (ragged_lists){packed, packed + size, packed + 2 * size, packed + 3 * size};
+  }
+}
+
+static cot_status run_in_turn(queued_call *queued, const failure *earlier) {
+  cot_comm *comm = queued->place.comm;
+  if (earlier) {
+    comm_fail(comm, earlier->status, "skipped call %" PRIu64 ", since its stream had failed: %s",
+              queued->call.signature.number, earlier->message);
+    return earlier->status;
+  }
+  TRY(wait_for_turn(queued->place));
+  point_at_lists(&queued->call, (size_t)comm->size, queued->long_lists ? queued->long_lists : queued->lists);
+  return ordering_run(comm, &queued->call);
+}
+
+static cot_status run_queued(void *arguments, const failure *earlier) {
+  queued_call *queued = arguments;
+  cot_comm *comm = queued->place.comm;
+  // Either ordering_cancel sees this count, or we see its flag.
+  atomic_fetch_add(&comm->running, 1);
+  cot_status status = check_destroyed(comm);
+  if (status == COT_OK) status = run_in_turn(queued, earlier);
+  if (status != COT_OK && check_destroyed(comm) != COT_OK) status = COT_CANCELLED;
+  atomic_fetch_add(&comm->dequeued, 1);
+  atomic_fetch_sub(&comm->running, 1);
+  bell_ring(&comm->order_changed);
+  free(queued->long_lists);
+  comm_release(comm);
+  return status;
+}
+
+cot_status ordering_enqueue(cot_comm *comm, const collective *call, cot_stream *stream) {
+  queued_call queued;
+  queued.place = (turn){comm, comm->queued};
+  queued.call = *call;
+  queued.call.signature.number = comm->calls + 1;
+  size_t bytes = list_bytes(call, comm->size);
+  bool fits = bytes <= sizeof queued.lists;
+  queued.long_lists = fits ? NULL : malloc(bytes);
+  if (!fits && !queued.long_lists)
+    return ordering_refuse(comm, call->op, FAIL(COT_OUT_OF_MEMORY, "no memory to copy the lists"));
+  if (bytes) pack_lists(call, (size_t)comm->size, fits ? queued.lists : queued.long_lists);
+
+  reference_add(&comm->references);
+  cot_status status =
+      stream_enqueue(stream, run_queued, &queued, offsetof(queued_call, lists) + (fits ? bytes : 0));
+  if (status != COT_OK) {
+    comm_release(comm);
+    free(queued.long_lists);
+    return ordering_refuse(comm, call->op, status);
+  }
+  comm->calls++;
+  comm->queued++;
+  return COT_OK;
+}
+
+static bell *call_running(void *context) {
+  cot_comm *comm = context;
+  return atomic_load(&comm->running) ? &comm->order_changed : NULL;
+}
+
+void ordering_cancel(cot_comm *comm) {
+  atomic_store(&comm->destroyed, true);
+  if (atomic_load(&comm->dequeued) != comm->queued)
+    comm_fail(comm, COT_PEER_LOST, "has left, with calls still queued");
+  bell_ring(&comm->order_changed);
+  wait_until(&(wait_kind){.pending = call_running}, comm, (wait_limits){INFINITY, true});
+}

@@ -1,0 +1,180 @@
+// Making a communicator from another: split and shrink. The members agree on a list through the parent, and
+// then meet as any group does, under a secret derived from the parent's.
+#include <stdlib.h>
+
+#include "comm/many.h"
+#include "comm/ordering.h"
+
+typedef struct {
+  cot_comm *parent;
+  uint32_t round;  // of a shrink; 0 for a split
+  int size;
+  int parent_ranks[MOST_RANKS];
+} lineage;
+
+static cot_status check_in_parent(void *context, int rank) {
+  const lineage *line = context;
+  endpoint *parent = line->parent->endpoint;
+  if (line->round == 0) TRY(parent->backend->status(parent));
+  return parent->backend->check_rank(parent, line->round, line->parent_ranks[rank]);
+}
+
+static invitation invite(const cot_comm *parent, const comm_terms *terms) {
+  return (invitation){.limits = {terms->timeout, parent->endpoint->crowded}, .cancel = terms->cancel};
+}
+
+static cot_status meet(lineage *line, const comm_terms *terms, secret key, cot_comm **out) {
+  invitation invited = invite(line->parent, terms);
+  invited.key = key;
+  invited.size = line->size;
+  invited.check_absent = check_in_parent;
+  invited.context = line;
+  while (line->parent_ranks[invited.rank] != line->parent->rank) invited.rank++;
+  return comm_join(terms, &invited, line->parent_ranks, out);
+}
+
+typedef struct {
+  int color;
+  int key;
+  int rank;
+} choice;
+
+static int by_key_then_rank(const void *left, const void *right) {
+  const choice *a = left;
+  const choice *b = right;
+  return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->rank - b->rank;
+}
+
+static cot_status gather_members(cot_comm *comm, choice own, const comm_terms *terms, lineage *line) {
+  choice *all = calloc((size_t)comm->size, sizeof *all);
+  if (!all) return FAIL(COT_OUT_OF_MEMORY, "no memory for the list of ranks");
+  collective call = {.signature.kind = OP_SPLIT,
+                     .op = OP_ALL_GATHER,
+                     .dtype = COT_U8,
+                     .bytes = sizeof own,
+                     .src = (const char *)&own,
+                     .dst = (char *)all,
+                     .timeout = terms->timeout};
+  cancel_listener on_cancel;
+  cancel_listen(&on_cancel, terms->cancel, comm_cancel, comm);
+  cot_status status = ordering_run_now(comm, &call);
+  cancel_unlisten(&on_cancel);
+  if (status == COT_OK) qsort(all, (size_t)comm->size, sizeof *all, by_key_then_rank);
+  for (int i = 0; status == COT_OK && i < comm->size; i++) {
+    if (all[i].color == own.color) line->parent_ranks[line->size++] = all[i].rank;
+  }
+  free(all);
+  return status;
+}
+
+static cot_status check_split(const cot_comm *comm, int color, const cot_comm_options *options,
+                              cot_comm **out, comm_terms *terms) {
+  TRY(many_begin(1, out));
+  if (color < COT_NO_COLOR)
+    return FAIL(COT_INVALID_ARGUMENT, "color is %d, not 0 or more or COT_NO_COLOR", color);
+  return comm_read_options(options, comm, terms);
+}
+
+cot_status cot_comm_split(cot_comm *comm, int color, int key, const cot_comm_options *options,
+                          cot_comm **out) {
+  if (out) *out = NULL;
+  TRY(comm_check(comm));
+  comm_terms terms;
+  cot_status status = check_split(comm, color, options, out, &terms);
+  if (status != COT_OK) return ordering_refuse(comm, OP_SPLIT, status);
+
+  lineage line = {.parent = comm};
+  status = gather_members(comm, (choice){color, key, comm->rank}, &terms, &line);
+  if (status == COT_OK && color != COT_NO_COLOR) {
+    uint64_t child[] = {comm->calls, (uint64_t)color};
+    status = meet(&line, &terms, secret_derive(&comm->key, "split", child, sizeof child), out);
+    // The meeting speaks of the new group's ranks, but the caller knows them by their old ones.
+    for (int rank = 0; status == COT_PEER_LOST && rank < line.size; rank++) {
+      if (comm->endpoint->backend->check_rank(comm->endpoint, 0, line.parent_ranks[rank]) != COT_OK) break;
+    }
+  }
+  // Members that are still waiting for this rank are watching the parent.
+  if (status != COT_OK) comm_fail(comm, status, "could not split the communicator: %s", cot_last_error());
+  return status;
+}
+
+typedef struct {
+  cot_comm *const *comms;
+  const int *colors;
+  const int *keys;
+  const cot_comm_options *options;
+} local_splits;
+
+static cot_status split_one(const void *context, size_t index, const atomic_bool *doomed, cot_comm **out) {
+  (void)doomed;  // a split that fails tells the others through the parent
+  const local_splits *local = context;
+  return cot_comm_split(local->comms[index], local->colors[index], local->keys[index], local->options, out);
+}
+
+cot_status cot_comm_split_many(cot_comm *const *comms, const int *colors, const int *keys, size_t count,
+                               const cot_comm_options *options, cot_comm **out) {
+  TRY(many_begin(count, out));
+  if (!comms || !colors || !keys)
+    return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", !comms ? "comms" : !colors ? "colors" : "keys");
+  for (size_t index = 0; index < count; index++) {
+    TRY(comm_check(comms[index]));
+    for (size_t other = 0; other < index; other++) {
+      if (comms[other] == comms[index])
+        return FAIL(COT_INVALID_ARGUMENT, "comms[%zu] repeats comms[%zu]", index, other);
+    }
+  }
+  // If only one were refused, the others would wait for it.
+  cot_status status = COT_OK;
+  comm_terms terms;
+  for (size_t index = 0; status == COT_OK && index < count; index++)
+    status = check_split(comms[index], colors[index], options, out, &terms);
+  failure refusal;
+  failure_capture(&refusal, status);
+  for (size_t index = 0; status != COT_OK && index < count; index++)
+    ordering_refuse(comms[index], OP_SPLIT, failure_raise(&refusal));
+  if (status != COT_OK) return status;
+
+  status = many_make(split_one, &(local_splits){comms, colors, keys, options}, count, out);
+  for (size_t index = 0; status != COT_OK && index < count; index++) {
+    comm_fail(comms[index], status, "could not split the communicator: %s", cot_last_error());
+  }
+  return status;
+}
+
+static cot_status shrink(cot_comm *failed, const comm_terms *terms, cot_comm **out) {
+  endpoint *parent = failed->endpoint;
+  invitation terms_of_roll = invite(failed, terms);
+  rank_set members = {{0}};
+  for (uint32_t round = 1;; round++) {
+    TRY(parent->backend->roll_call(parent, round, &terms_of_roll, &members));
+    lineage line = {.parent = failed, .round = round};
+    for (int rank = 0; rank < failed->size; rank++) {
+      if (rank_set_has(&members, rank)) line.parent_ranks[line.size++] = rank;
+    }
+    cot_status status = meet(&line, terms, secret_derive(&failed->key, "shrink", &round, sizeof round), out);
+    // A member that has died, stalled or been cancelled since the roll call drops out in the next round.
+    bool others_fault = status == COT_PEER_LOST || status == COT_TIMEOUT ||
+                        (status == COT_CANCELLED && !cot_cancel_triggered(terms->cancel));
+    if (!others_fault || round > (uint32_t)failed->size) return status;
+  }
+}
+
+cot_status cot_comm_shrink(cot_comm *failed, const cot_comm_options *options, cot_comm **out) {
+  comm_terms terms;
+  TRY(many_begin(1, out));
+  TRY(comm_check(failed));
+  TRY(comm_read_options(options, failed, &terms));
+  if (failed->shrunk)
+    return FAIL(COT_INVALID_ARGUMENT, "this communicator has been shrunk already; shrink the new one");
+  failed->shrunk = true;
+  endpoint *parent = failed->endpoint;
+  // If a death is the reason, ranks that have not noticed it yet should hear of that.
+  for (int rank = 0; rank < failed->size; rank++) {
+    if (parent->backend->check_rank(parent, 0, rank) != COT_OK)
+      parent->backend->fail(parent, COT_PEER_LOST, cot_last_error());
+  }
+  comm_fail(failed, COT_CANCELLED, "has begun to shrink the communicator");
+  cot_status status = shrink(failed, &terms, out);
+  if (status != COT_OK) parent->backend->withdraw(parent);
+  return status;
+}
