@@ -1,0 +1,156 @@
+// Seeded random collectives, on every backend, checked against a model.
+#include "support/conformance.h"
+
+#include <stdlib.h>
+
+#include "backends/shm/shm.h"
+#include "comm/comm.h"
+
+typedef struct {
+  const char *backend;
+  int trials;
+  size_t most_bytes;
+} campaign;
+
+static trial_site open_site(job_rank *self, size_t most_bytes) {
+  self->options.backend = ((const campaign *)self->argument)->backend;
+  require_ok(cot_comm_create(&self->id, self->size, self->rank, &self->options, &self->comm));
+  trial_site site = {.comm = self->comm, .symmetric_bytes = 2 * most_bytes + 4096};
+  require_ok(cot_alloc(self->comm, site.symmetric_bytes, (void **)&site.symmetric));
+  require_ok(cot_stream_create(NULL, &site.stream));
+  return site;
+}
+
+static void close_site(trial_site *site) {
+  cot_stream_destroy(site->stream);
+  cot_free(site->symmetric);
+}
+
+static void run_random_trials(job_rank *self) {
+  const campaign *plan = self->argument;
+  trial_site site = open_site(self, plan->most_bytes);
+  for (int i = 0; i < plan->trials; i++) {
+    trial test = trial_draw((uint64_t)self->size << 32 | (uint64_t)i, self->size, plan->most_bytes);
+    require_ok(trial_run(&site, &test));
+  }
+  close_site(&site);
+}
+
+static void on_every_backend(int size, int threads, int trials, size_t most_bytes) {
+  for (size_t i = 0; cot_backend_name(i); i++) {
+    campaign plan = {cot_backend_name(i), SANITIZED ? trials / 4 + 1 : trials, most_bytes};
+    job_run((job){.size = size, .threads = threads, .unjoined = true, .argument = &plan}, run_random_trials);
+  }
+}
+
+static void processes(void **state) {
+  (void)state;
+  for (int size = 1; size <= 5; size++) on_every_backend(size, 1, 500 / size, 1 << 20);
+  on_every_backend(17, 1, 40, 1 << 17);
+}
+
+static void threads(void **state) {
+  (void)state;
+  for (int size = 2; size <= 4; size++) on_every_backend(size, size, 500 / size, 1 << 20);
+  on_every_backend(9, 9, 60, 1 << 18);
+}
+
+static void threads_in_several_processes(void **state) {
+  (void)state;
+  on_every_backend(3, 2, 150, 1 << 20);
+  on_every_backend(8, 3, 60, 1 << 18);
+}
+
+static void many_ranks(void **state) {
+  (void)state;
+  int size = SANITIZED ? 40 : 256;
+  on_every_backend(size, 1, 24, 1 << 12);
+  on_every_backend(size + 1, size + 1, 24, 1 << 12);
+}
+
+// Ranks that have a core each take other paths than ranks that share, and streaming starts at sizes too large
+// to try often. So this uses the thresholds of an uncrowded machine with tiny caches, and goes just past
+// each.
+static void run_around_thresholds(job_rank *self) {
+  enum { MOST_BYTES = 1 << 20 };
+  trial_site site = open_site(self, MOST_BYTES);
+  shm_endpoint *shm = (shm_endpoint *)self->comm->endpoint;
+  shm->tuned = tuning_for(&shm->group, false);
+  shm->tuned.direct_chunk_bytes = 48 << 10;
+  shm->tuned.stream_from = 100 << 10;
+  const tuning *tuned = &shm->tuned;
+  size_t ranks = (size_t)self->size;
+  const size_t thresholds[] = {1,
+                               ranks * 4,
+                               SLOT_PAYLOAD_BYTES / ranks,
+                               SLOT_PAYLOAD_BYTES,
+                               tuned->direct_from,
+                               tuned->slice_from,
+                               tuned->lane_bytes,
+                               tuned->chunk_bytes,
+                               tuned->lane_bytes * ranks,
+                               tuned->direct_chunk_bytes,
+                               2 * tuned->chunk_bytes + tuned->lane_bytes};
+  uint64_t seed = ranks;
+  for (operation op = OP_ALL_REDUCE; op <= OP_PERMUTE; op++) {
+    for (size_t i = 0; i < LENGTH_OF(thresholds) * 3; i++) {
+      if (thresholds[i / 3] > MOST_BYTES || (SANITIZED && random_below(&seed, 3))) continue;
+      trial test = {.seed = random_next(&seed), .op = op, .dtype = COT_S32, .root = (int)(i % ranks)};
+      test.count = divide_up(thresholds[i / 3], 4) - 1 + i % 3;
+      require_ok(trial_run(&site, &test));
+    }
+  }
+  close_site(&site);
+}
+
+static void every_threshold_of_shm(void **state) {
+  (void)state;
+  campaign plan = {.backend = "shm"};
+  for (int size = 2; size <= 3; size++) {
+    job_run((job){.size = size, .unjoined = true, .argument = &plan}, run_around_thresholds);
+    job_run((job){.size = size, .threads = size, .unjoined = true, .argument = &plan}, run_around_thresholds);
+  }
+}
+
+// Back to back, with no checking in between to let a slow rank catch up.
+static void run_without_pause(job_rank *self) {
+  enum { CALLS = 3000, MOST = 3000 };
+  static _Thread_local int64_t values[MOST];
+  uint64_t seed = 5;
+  for (int64_t call = 0; call < CALLS; call++) {
+    size_t count = 1 + (random_below(&seed, MOST) >> random_below(&seed, 12));
+    values[0] = values[count - 1] = call + self->rank;
+    require_ok(cot_all_reduce(self->comm, values, values, count, COT_S64, COT_MAX, NULL));
+    require(values[0] == call + self->size - 1 && values[count - 1] == values[0]);
+  }
+}
+
+static void slots_and_staging_are_not_reused_early(void **state) {
+  (void)state;
+  for (int size = 2; size <= 4; size++) job_run((job){.size = size, .threads = size - 1}, run_without_pause);
+}
+
+static void run_with_own_instruction_set(job_rank *self) {
+  static const char *const caps[] = {"scalar", "avx2", "avx512", "neon"};
+  setenv("COTERIE_ISA", caps[self->rank], 1);
+  run_random_trials(self);
+}
+
+static void ranks_with_different_instruction_sets_agree(void **state) {
+  (void)state;
+  campaign plan = {.trials = 100, .most_bytes = 1 << 16};
+  job_run((job){.size = 4, .unjoined = true, .argument = &plan}, run_with_own_instruction_set);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(processes),
+      cmocka_unit_test(threads),
+      cmocka_unit_test(threads_in_several_processes),
+      cmocka_unit_test(many_ranks),
+      cmocka_unit_test(every_threshold_of_shm),
+      cmocka_unit_test(slots_and_staging_are_not_reused_early),
+      cmocka_unit_test(ranks_with_different_instruction_sets_agree),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,30 @@
+// The conformance suite's unit: one collective, made from a seed, run on any backend and checked against a
+// model.
+#pragma once
+
+#include "base/call.h"
+#include "support/job.h"
+
+typedef struct {
+  uint64_t seed;  // decides the data, the permute pairs, the ragged splits and each rank's kind of memory
+  operation op;
+  cot_dtype dtype;
+  cot_reduction reduction;
+  int root;
+  size_t count;
+} trial;
+
+// What one rank brings to its trials.
+typedef struct {
+  cot_comm *comm;
+  cot_stream *stream;  // or NULL; if there is one, some trials use it
+  char *symmetric;     // or NULL; if there is some, some buffers lie in it
+  size_t symmetric_bytes;
+} trial_site;
+
+// All ranks that give the same arguments get the same trial. No rank's buffer is much over `most_bytes`.
+trial trial_draw(uint64_t seed, int size, size_t most_bytes);
+
+// Returns the call's status. Ends the rank if a guard byte has changed, or if COT_OK came with a wrong
+// result.
+cot_status trial_run(const trial_site *site, const trial *test);

@@ -1,0 +1,139 @@
+#include "support/job.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/procfs.h"
+#include "base/text.h"
+
+enum { TIME_LIMIT_SECONDS = 120 };
+
+static _Thread_local int current_rank = -1;
+
+void job_fail(const char *file, int line, const char *format, ...) {
+  text message = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  text_append_list(&message, format, arguments);
+  va_end(arguments);
+  fprintf(stderr, "%s:%d: rank %d: %s\n", file, line, current_rank, message.chars);
+  _exit(1);
+}
+
+void job_require_status(cot_status got, cot_status wanted, const char *words, const char *call,
+                        const char *file, int line) {
+  if (got == COT_OK && wanted == COT_OK) return;
+  text pattern = {0};
+  text_append(&pattern, "*");
+  for (const char *at = words; *at; at++) text_append(&pattern, "%s%c", *at == '[' ? "\\" : "", *at);
+  text_append(&pattern, "*");
+  if (got == wanted && fnmatch(pattern.chars, cot_last_error(), 0) == 0) return;
+  job_fail(file, line, "%s gave %s (%s), not %s (%s)", call, cot_status_name(got),
+           got ? cot_last_error() : "", cot_status_name(wanted), words);
+}
+
+void sleep_seconds(double seconds) {
+  int64_t nanoseconds = (int64_t)(seconds * 1e9);
+  struct timespec left = {nanoseconds / 1000000000, nanoseconds % 1000000000};
+  while (nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+}
+
+void job_await(job_rank *self, int flag, int times) {
+  while (atomic_load(&self->board->flags[flag]) < times) sleep_seconds(0.001);
+}
+
+void job_await_state(job_rank *self, int rank, char state) {
+  process_status status;
+  while (!procfs_process(atomic_load(&self->board->pids[rank]), &status) || status.state != state)
+    sleep_seconds(0.001);
+}
+
+typedef struct {
+  job_rank self;
+  const job *plan;
+  void (*body)(job_rank *);
+  pthread_t thread;
+} runner;
+
+static void *run_rank(void *context) {
+  runner *run = context;
+  job_rank *self = &run->self;
+  current_rank = self->rank;
+  atomic_store(&self->board->pids[self->rank], getpid());
+  if (!run->plan->unjoined)
+    require_ok(cot_comm_create(&self->id, self->size, self->rank, &self->options, &self->comm));
+  run->body(self);
+  cot_comm_destroy(self->comm);
+  return NULL;
+}
+
+static _Noreturn void run_process(runner first, int count) {
+  static runner runners[JOB_MOST_RANKS];
+  // cmocka's handlers would carry on with the next test inside this child.
+  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
+  for (size_t i = 0; i < LENGTH_OF(faults); i++) signal(faults[i], SIG_DFL);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (int i = count - 1; i >= 0; i--) {
+    runners[i] = first;
+    runners[i].self.rank += i;
+    if (i > 0) require(pthread_create(&runners[i].thread, NULL, run_rank, &runners[i]) == 0);
+  }
+  run_rank(&runners[0]);
+  for (int i = 1; i < count; i++) pthread_join(runners[i].thread, NULL);
+  exit(0);
+}
+
+// Returns NULL, or what went wrong. No child is left either way.
+static const char *reap(pid_t *children, int count, bool killable) {
+  const char *trouble = NULL;
+  int64_t deadline = clock_nanoseconds() + TIME_LIMIT_SECONDS * INT64_C(1000000000);
+  for (int left = count; left > 0; sleep_seconds(0.001)) {
+    if (clock_nanoseconds() > deadline) trouble = "the job ran out of time";
+    for (int i = 0; i < count; i++) {
+      int status = 0;
+      if (children[i] && trouble) kill(children[i], SIGKILL);
+      if (!children[i] || waitpid(children[i], &status, WNOHANG) <= 0) continue;
+      children[i] = 0;
+      left--;
+      bool allowed = killable && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+      if (status && !allowed && !trouble)
+        trouble = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a rank failed";
+    }
+  }
+  return trouble;
+}
+
+job_board *job_run(job plan, void (*body)(job_rank *self)) {
+  static job_board *board;
+  if (!board) board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  assert_true(board != MAP_FAILED && plan.size <= JOB_MOST_RANKS);
+  memset(board, 0, sizeof *board);
+  runner first = {
+      .plan = &plan, .body = body, .self = {.size = plan.size, .argument = plan.argument, .board = board}};
+  first.self.options = (cot_comm_options){.struct_size = sizeof(cot_comm_options),
+                                          .timeout = plan.timeout > 0 ? plan.timeout : 60};
+  assert_ok(cot_clique_id_create(&first.self.id));
+
+  int threads = plan.threads ? plan.threads : 1;
+  pid_t children[JOB_MOST_RANKS];
+  int count = 0;
+  fflush(NULL);
+  for (; first.self.rank < plan.size; first.self.rank += threads) {
+    children[count] = fork();
+    assert_true(children[count] >= 0);
+    if (children[count++] == 0)
+      run_process(first, (int)min_size((size_t)threads, (size_t)(plan.size - first.self.rank)));
+  }
+  const char *trouble = reap(children, count, plan.killable);
+  if (trouble) fail_msg("%d ranks, %d to a process: %s", plan.size, threads, trouble);
+  return board;
+}

@@ -1,0 +1,63 @@
+// Runs a function on several ranks, in child processes, under a time limit.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "support/test.h"
+
+enum { JOB_MOST_RANKS = 300, JOB_FLAGS = 16 };
+
+// Memory that all ranks and the test share. It starts as zeros.
+typedef struct {
+  atomic_int pids[JOB_MOST_RANKS];
+  atomic_int flags[JOB_FLAGS];
+  _Atomic int64_t values[JOB_MOST_RANKS];
+  char notes[1 << 16];
+} job_board;
+
+typedef struct {
+  int rank;
+  int size;
+  cot_clique_id id;
+  cot_comm_options options;  // with the job's timeout
+  cot_comm *comm;            // destroyed for the rank, which may replace it or set it to NULL
+  const void *argument;
+  job_board *board;
+} job_rank;
+
+typedef struct {
+  int size;
+  int threads;     // ranks in each process; default 1
+  double timeout;  // the communicator's; default 60
+  bool unjoined;   // the ranks make their own communicators
+  bool killable;   // a process that ends by SIGKILL has not failed
+  const void *argument;
+} job;
+
+// Fails the test unless every process ends well in time. The board lasts until the next job.
+job_board *job_run(job plan, void (*body)(job_rank *self));
+
+// These are for a rank, where cmocka's assertions cannot be used.
+_Noreturn void job_fail(const char *file, int line, const char *format, ...) PRINTF_LIKE(3);
+void job_require_status(cot_status got, cot_status wanted, const char *words, const char *call,
+                        const char *file, int line);
+
+#define require(condition) ((condition) ? (void)0 : job_fail(__FILE__, __LINE__, "%s is false", #condition))
+// `call` returns `status`, and unless that is COT_OK its message matches `words`, in which * is anything.
+#define require_status(call, status, words) job_require_status(call, status, words, #call, __FILE__, __LINE__)
+#define require_ok(call) require_status(call, COT_OK, "")
+
+// Waits, without using the library, until `flag` has been raised that many times.
+void job_await(job_rank *self, int flag, int times);
+static inline void job_raise(job_rank *self, int flag) { atomic_fetch_add(&self->board->flags[flag], 1); }
+
+// Waits until that rank is asleep in a system call, or is stopped: the letter is that of /proc/PID/stat.
+void job_await_state(job_rank *self, int rank, char state);
+
+void sleep_seconds(double seconds);
+
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+enum { SANITIZED = 1 };
+#else
+enum { SANITIZED = 0 };
+#endif
