@@ -12,9 +12,11 @@
 #include <coterie/info.h>
 #include <coterie/literal.h>
 #include <coterie/memory.h>
+#include <coterie/one_sided.h>
 #include <coterie/shape.h>
 #include <coterie/status.h>
 #include <coterie/store.h>
 #include <coterie/stream.h>
+#include <coterie/transfer.h>
 
 #endif

@@ -1,0 +1,47 @@
+// Sends and receives. These rules hold for all of them.
+//
+// Matching: apart from collectives, in order for each sender and tag. Both sides must give the same count and
+// dtype, or the communicator fails with COT_MISMATCH. A tag is 0 or more. A rank may send to itself.
+// Blocking: with `out`, the call returns at once, and the caller releases an event that completes when the
+// buffer is free again or the data is there. The transfer starts now, or in the order of `stream`, which it
+// does not hold up, and then progresses without further calls. With `out` and `stream` both NULL, the call
+// blocks instead. Ownership: buffers are borrowed until then, and lists are copied. An event keeps its
+// communicator's shared memory mapped until it is released. Threads: any number may call these at once, and
+// during a collective.
+#ifndef COTERIE_TRANSFER_H
+#define COTERIE_TRANSFER_H
+
+#include <coterie/dtype.h>
+
+// As a source: whichever rank comes first.
+#define COT_ANY_RANK (-2)
+
+// A send of up to this many bytes completes without waiting for its receive to be posted.
+#define COT_EAGER_BYTES 65536
+
+COT_API cot_status cot_send(cot_comm *comm, const void *src, size_t count, cot_dtype dtype, int target,
+                            int tag, cot_stream *stream, cot_event **out);
+
+// Unless `sender` is NULL, it is borrowed like `dst`, and gets the rank that the data came from.
+COT_API cot_status cot_recv(cot_comm *comm, void *dst, size_t count, cot_dtype dtype, int source, int tag,
+                            int *sender, cot_stream *stream, cot_event **out);
+
+typedef enum { COT_SEND = 0, COT_RECV = 1 } cot_direction;
+
+typedef struct {
+  size_t struct_size;  // sizeof(cot_transfer)
+  cot_direction direction;
+  cot_dtype dtype;
+  const void *src;  // of a send
+  void *dst;        // of a receive
+  size_t count;
+  int peer;
+  int tag;
+  int *sender;  // of a receive; optional
+} cot_transfer;
+
+// Starts `count` transfers together, in the order given, or none of them. They share one event.
+COT_API cot_status cot_transfer_batch(cot_comm *comm, const cot_transfer *transfers, size_t count,
+                                      cot_stream *stream, cot_event **out);
+
+#endif
