@@ -43,6 +43,12 @@ def open_mpi(title: str, **settings: str) -> Entrant:
     )
 
 
+def intel_transport() -> dict[str, str]:
+    """On AMD processors, Intel MPI's own choice takes two to four times as long for some calls of 16 KiB."""
+    words = Path("/proc/cpuinfo").read_text().split()
+    return {"I_MPI_SHM": "skx_avx2"} if "AuthenticAMD" in words and "avx2" in words else {}
+
+
 ENTRANTS = {
     "coterie": Entrant("Coterie", "Coterie", "race_coterie"),
     "coterie-alloc": Entrant("Coterie, cot_alloc", "Coterie", "race_coterie", memory="symmetric"),
@@ -66,6 +72,7 @@ ENTRANTS = {
             "I_MPI_FABRICS": "shm",
             "I_MPI_PIN": "1",
             "LD_LIBRARY_PATH": "{prefix}/lib",
+            **intel_transport(),
         },
     ),
 }
