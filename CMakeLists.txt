@@ -33,6 +33,7 @@ endif()
 if(COTERIE_SANITIZE)
   add_compile_options(-fsanitize=${COTERIE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
   add_link_options(-fsanitize=${COTERIE_SANITIZE})
+  add_compile_definitions(COTERIE_UNSPECIALISED_KERNELS)
   # TSan does not model fences; ours order wake-ups and re-checks, never the data itself.
   add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()

@@ -14,3 +14,5 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+add_subdirectory(kernels)

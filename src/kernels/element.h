@@ -5,6 +5,21 @@
 #include "base/compiler.h"
 #include "base/dtype.h"
 
+// SPECIALISED marks the body that each kernel gets its own copy of, and UNROLLED a short loop whose values
+// must stay in registers. Instrumenting all that code is slow, so a sanitizer build has the kernels share one
+// small body.
+#ifndef COTERIE_UNSPECIALISED_KERNELS
+#define SPECIALISED ALWAYS_INLINE
+#define UNROLLED _Pragma("GCC unroll 4")
+#else
+#if __has_attribute(noclone)
+#define SPECIALISED static __attribute__((noinline, noclone))
+#else
+#define SPECIALISED static __attribute__((noinline))
+#endif
+#define UNROLLED _Pragma("GCC unroll 1")
+#endif
+
 ALWAYS_INLINE size_t element_size(cot_dtype dtype) {
   switch (dtype) {
     case COT_S16:

@@ -1,8 +1,6 @@
-// The entries of a kernel table, as REDUCE_KERNELS. The file that includes this has defined
-//
-//   ALWAYS_INLINE void reduce(cot_dtype, cot_reduction, <the parameters of a reduce_kernel>)
-//
-// and each entry calls it with a constant dtype and reduction, so that the compiler keeps only that case.
+// The entries of a kernel table, as REDUCE_KERNELS. The file that includes this has defined `reduce` and, for
+// two sources and ordinary stores, `reduce_pair`. Each entry calls them with a constant dtype and reduction,
+// so that the compiler keeps only that case.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -11,6 +9,18 @@
   __attribute__((noinline)) static void name(void *dst, const void *const *sources, int source_count, \
                                              size_t count, bool streaming) {                          \
     reduce(dtype, reduction, dst, sources, source_count, count, streaming);                           \
+  }
+
+// For the commonest reductions, which earn code of their own for two sources.
+#define HOT_KERNEL(name, dtype, reduction)                                                            \
+  KERNEL(name##_general, dtype, reduction)                                                            \
+  __attribute__((noinline)) static void name(void *dst, const void *const *sources, int source_count, \
+                                             size_t count, bool streaming) {                          \
+    if (source_count == 2 && !streaming) {                                                            \
+      reduce_pair(dtype, reduction, dst, sources, count);                                             \
+    } else {                                                                                          \
+      name##_general(dst, sources, source_count, count, streaming);                                   \
+    }                                                                                                 \
   }
 
 // For elements that reduce like `parts` elements of another kernel.
@@ -33,12 +43,12 @@
   KERNEL_BY_PARTS(or_u##bits, or_u8, (bits) / 8)   \
   KERNEL_BY_PARTS(xor_u##bits, xor_u8, (bits) / 8)
 
-#define FLOAT_KERNELS(name, dtype)     \
-  KERNEL(sum_##name, dtype, COT_SUM)   \
-  KERNEL(prod_##name, dtype, COT_PROD) \
-  KERNEL(min_##name, dtype, COT_MIN)   \
-  KERNEL(max_##name, dtype, COT_MAX)   \
-  KERNEL(avg_##name, dtype, COT_AVG)
+#define FLOAT_KERNELS(name, dtype, SUM_KERNEL) \
+  SUM_KERNEL(sum_##name, dtype, COT_SUM)       \
+  KERNEL(prod_##name, dtype, COT_PROD)         \
+  KERNEL(min_##name, dtype, COT_MIN)           \
+  KERNEL(max_##name, dtype, COT_MAX)           \
+  SUM_KERNEL(avg_##name, dtype, COT_AVG)
 
 #define COMPLEX_KERNELS(name, dtype, part)   \
   KERNEL_BY_PARTS(sum_##name, sum_##part, 2) \
@@ -58,12 +68,12 @@ INTEGER_KERNELS(8)
 INTEGER_KERNELS(16)
 INTEGER_KERNELS(32)
 INTEGER_KERNELS(64)
-FLOAT_KERNELS(f16, COT_F16)
-FLOAT_KERNELS(bf16, COT_BF16)
-FLOAT_KERNELS(f32, COT_F32)
-FLOAT_KERNELS(f64, COT_F64)
-FLOAT_KERNELS(f8e4m3fn, COT_F8E4M3FN)
-FLOAT_KERNELS(f8e5m2, COT_F8E5M2)
+FLOAT_KERNELS(f16, COT_F16, HOT_KERNEL)
+FLOAT_KERNELS(bf16, COT_BF16, HOT_KERNEL)
+FLOAT_KERNELS(f32, COT_F32, HOT_KERNEL)
+FLOAT_KERNELS(f64, COT_F64, KERNEL)
+FLOAT_KERNELS(f8e4m3fn, COT_F8E4M3FN, KERNEL)
+FLOAT_KERNELS(f8e5m2, COT_F8E5M2, KERNEL)
 COMPLEX_KERNELS(c64, COT_C64, f32)
 COMPLEX_KERNELS(c128, COT_C128, f64)
 

@@ -178,8 +178,8 @@ ALWAYS_INLINE void fold_complex_product(cot_dtype part, void *dst, const void *c
   store_float(part, dst, 2 * index + 1, imaginary);
 }
 
-ALWAYS_INLINE void reduce(cot_dtype dtype, cot_reduction reduction, void *dst, const void *const *sources,
-                          int source_count, size_t count, bool streaming) {
+SPECIALISED void reduce(cot_dtype dtype, cot_reduction reduction, void *dst, const void *const *sources,
+                        int source_count, size_t count, bool streaming) {
   (void)streaming;
   for (size_t index = 0; index < count; index++) {
     if (element_is_integer(dtype)) {
@@ -190,6 +190,12 @@ ALWAYS_INLINE void reduce(cot_dtype dtype, cot_reduction reduction, void *dst, c
       fold_float(dtype, reduction, dst, sources, source_count, index);
     }
   }
+}
+
+ALWAYS_INLINE void reduce_pair(cot_dtype dtype, cot_reduction reduction, void *dst,
+                               const void *const *sources, size_t count) {
+  const void *const pair[] = {sources[0], sources[1]};
+  reduce(dtype, reduction, dst, pair, 2, count, false);
 }
 
 static void copy(void *dst, const void *src, size_t bytes) {

@@ -4,3 +4,9 @@
 #include "kernels/kernels.h"
 
 extern const kernel_table kernels_scalar;
+
+#if defined(__x86_64__)
+extern const kernel_table kernels_avx2, kernels_avx512;
+#elif defined(__aarch64__)
+extern const kernel_table kernels_neon;
+#endif

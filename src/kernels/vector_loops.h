@@ -1,0 +1,159 @@
+// The loops of every vector table, which walk the arrays and leave the arithmetic to vector_math.h.
+#pragma once
+
+#include "kernels/vector_math.h"
+
+// Each instruction set defines these too.
+ALWAYS_INLINE vector load_16_bytes(const void *src);  // the rest of the vector is zero
+ALWAYS_INLINE void store_16_bytes(void *dst, vector bits);
+ALWAYS_INLINE vector load_f16_as_f32(const void *src);  // half a vector's bytes
+ALWAYS_INLINE void store_f32_as_f16(void *dst, vector f32s);
+ALWAYS_INLINE void store_streaming(void *dst, vector bits);  // `dst` is aligned to a vector
+ALWAYS_INLINE void fence_streaming(void);
+
+enum {
+  // Several vectors at a time keep several loads in flight.
+  BLOCK_VECTORS = 4,
+  BLOCK_BYTES = BLOCK_VECTORS * VECTOR_BYTES,
+  // From this size on, stores that straddle no cache line repay the short pieces that lead up to them.
+  ALIGN_FROM_BYTES = 4096,
+};
+
+// Memory of any type and alignment.
+typedef uint16_t loose_u16 __attribute__((aligned(1), may_alias));
+typedef uint32_t loose_u32 __attribute__((aligned(1), may_alias));
+typedef uint64_t loose_u64 __attribute__((aligned(1), may_alias));
+typedef uint32_t loose_vector __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+ALWAYS_INLINE vector load(const void *src) { return *(const loose_vector *)src; }
+ALWAYS_INLINE void store(void *dst, vector bits) { *(loose_vector *)dst = bits; }
+
+// f16 goes by halves, which saves the shuffles that split and join a vector.
+ALWAYS_INLINE accumulator load_widened(cot_dtype dtype, const char *src) {
+  if (dtype == COT_F16) return (accumulator){{load_f16_as_f32(src), load_f16_as_f32(src + VECTOR_BYTES / 2)}};
+  return widen(dtype, load(src));
+}
+
+ALWAYS_INLINE void store_narrowed(cot_dtype dtype, char *dst, accumulator total, bool streaming) {
+  if (dtype == COT_F16 && !streaming) {
+    store_f32_as_f16(dst, settle_f32_nans(total.part[0]));
+    store_f32_as_f16(dst + VECTOR_BYTES / 2, settle_f32_nans(total.part[1]));
+    return;
+  }
+  vector bits = narrow(dtype, total);
+  if (streaming) {
+    store_streaming(dst, bits);
+  } else {
+    store(dst, bits);
+  }
+}
+
+// A piece is a whole vector or, at its start, 1, 2, 4, 8 or 16 bytes: one plain load or store. Masked ones
+// are slow on AMD and defeat store forwarding, as would a detour through a buffer.
+ALWAYS_INLINE size_t piece_within(size_t bytes) {
+  return bytes >= VECTOR_BYTES ? VECTOR_BYTES
+         : bytes >= 16         ? 16
+         : bytes >= 8          ? 8
+         : bytes >= 4          ? 4
+         : bytes >= 2          ? 2
+                               : 1;
+}
+
+ALWAYS_INLINE vector load_piece(cot_dtype dtype, const void *array, size_t at, size_t piece) {
+  const void *src = (const char *)array + at;
+  size_t size = element_size(dtype);
+  if (piece == 8 && size <= 8) return (vector)(vector_u64){*(const loose_u64 *)src};
+  if (piece == VECTOR_BYTES) return load(src);
+  if (piece == 16 || size >= 8) return load_16_bytes(src);
+  if (piece == 4 || size == 4) return (vector){*(const loose_u32 *)src};
+  return (vector){piece == 2 || size == 2 ? *(const loose_u16 *)src : *(const uint8_t *)src};
+}
+
+ALWAYS_INLINE void store_piece(cot_dtype dtype, void *array, size_t at, size_t piece, vector bits) {
+  void *dst = (char *)array + at;
+  size_t size = element_size(dtype);
+  if (piece == 8 && size <= 8) {
+    *(loose_u64 *)dst = ((vector_u64)bits)[0];
+  } else if (piece == VECTOR_BYTES) {
+    store(dst, bits);
+  } else if (piece == 16 || size >= 8) {
+    store_16_bytes(dst, bits);
+  } else if (piece == 4 || size == 4) {
+    *(loose_u32 *)dst = bits[0];
+  } else if (piece == 2 || size == 2) {
+    *(loose_u16 *)dst = (uint16_t)bits[0];
+  } else {
+    *(uint8_t *)dst = (uint8_t)bits[0];
+  }
+}
+
+ALWAYS_INLINE void fold_piece(cot_dtype dtype, cot_reduction reduction, void *dst, const void *const *sources,
+                              int source_count, size_t at, size_t piece) {
+  accumulator total = widen(dtype, load_piece(dtype, sources[0], at, piece));
+  for (int source = 1; source < source_count; source++) {
+    total = combine(dtype, reduction, total, widen(dtype, load_piece(dtype, sources[source], at, piece)));
+  }
+  store_piece(dtype, dst, at, piece, narrow(dtype, finish(dtype, reduction, total, source_count)));
+}
+
+ALWAYS_INLINE void fold_block(cot_dtype dtype, cot_reduction reduction, void *dst, const void *const *sources,
+                              int source_count, size_t at, bool streaming) {
+  accumulator totals[BLOCK_VECTORS];
+  const char *block = (const char *)sources[0] + at;
+  UNROLLED
+  for (size_t i = 0; i < BLOCK_VECTORS; i++) totals[i] = load_widened(dtype, block + i * VECTOR_BYTES);
+  for (int source = 1; source < source_count; source++) {
+    block = (const char *)sources[source] + at;
+    UNROLLED
+    for (size_t i = 0; i < BLOCK_VECTORS; i++) {
+      totals[i] = combine(dtype, reduction, totals[i], load_widened(dtype, block + i * VECTOR_BYTES));
+    }
+  }
+  UNROLLED
+  for (size_t i = 0; i < BLOCK_VECTORS; i++) {
+    store_narrowed(dtype, (char *)dst + at + i * VECTOR_BYTES,
+                   finish(dtype, reduction, totals[i], source_count), streaming);
+  }
+}
+
+// Pieces up to a cache line of `dst`, then blocks, then pieces to the end.
+SPECIALISED void reduce(cot_dtype dtype, cot_reduction reduction, void *dst, const void *const *sources,
+                        int source_count, size_t count, bool streaming) {
+  size_t bytes = count * element_size(dtype);
+  if (UNLIKELY(bytes == 0)) return;
+  // A complex array may be so placed that no element starts a line.
+  bool aligning = (streaming || bytes >= ALIGN_FROM_BYTES) && (uintptr_t)dst % element_size(dtype) == 0;
+  size_t head = aligning ? min_size(-(uintptr_t)dst % CACHE_LINE, bytes) : 0;
+  size_t at = 0;
+  do {
+    size_t left = (at < head ? head : bytes) - at;
+    if (left < BLOCK_BYTES) {
+      size_t piece = piece_within(left);
+      fold_piece(dtype, reduction, dst, sources, source_count, at, piece);
+      at += piece;
+    } else {
+      for (size_t end = bytes - left % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
+        fold_block(dtype, reduction, dst, sources, source_count, at, streaming && aligning);
+      }
+    }
+  } while (at < bytes);
+  if (streaming) fence_streaming();
+}
+
+// With the number of sources a constant, and their addresses where no store to `dst` can change them, the
+// loops above shed most of their bookkeeping.
+ALWAYS_INLINE void reduce_pair(cot_dtype dtype, cot_reduction reduction, void *dst,
+                               const void *const *sources, size_t count) {
+  const void *const pair[] = {sources[0], sources[1]};
+  size_t bytes = count * element_size(dtype);
+  if (bytes == piece_within(bytes)) {
+    fold_piece(dtype, reduction, dst, pair, 2, 0, bytes);
+  } else {
+    reduce(dtype, reduction, dst, pair, 2, count, false);
+  }
+}
+
+#include "kernels/entries.h"
+
+// The bitwise or of one source is a copy.
+static void copy_streaming(void *dst, const void *src, size_t bytes) { or_u8(dst, &src, 1, bytes, true); }
