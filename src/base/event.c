@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/reference.h"
+#include "base/trace.h"
 
 event_listener event_done_mark;
 
@@ -165,15 +166,23 @@ static bell *completion_pending(void *context) {
   return event_is_done(waiter->event) || seconds_left(waiter) <= 0 ? NULL : &waiter->event->completed;
 }
 
+static COLD void trace_wait(const cot_event *event, int64_t begin) {
+  const char *label = cot_event_label(event);
+  bool failed = event_is_done(event) && event->status != COT_OK;
+  if (*label) trace_span("wait", label, failed ? event_message(event) : NULL, begin);
+}
+
 static void await(cot_event *event, double seconds) {
   static const wait_kind completion = {.pending = completion_pending};
   event_waiter waiter = {event, isinf(seconds) ? INFINITY : seconds + (double)clock_nanoseconds() * 1e-9};
+  int64_t traced_since = trace_enabled() ? clock_nanoseconds() : 0;
   // A callback that waits after all must not hold up the listeners that it has set off.
   while (due.first && !event_is_done(event)) notify_next();
   if (event->driver && event->driver->wait) event->driver->wait(event, seconds);
   while (completion_pending(&waiter)) {
     wait_until(&completion, &waiter, (wait_limits){.timeout = seconds_left(&waiter)});
   }
+  if (traced_since) trace_wait(event, traced_since);
 }
 
 cot_status cot_event_wait(cot_event *event) {

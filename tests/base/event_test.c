@@ -1,10 +1,13 @@
 #include "base/event.h"
 
+#include <glob.h>
 #include <math.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/trace.h"
 #include "support/async.h"
 
 static void a_promise_decides_its_event_once(void **state) {
@@ -286,6 +289,38 @@ static bool inherited_handles_fail(void *context) {
   return refused;
 }
 
+static bool trace_two_waits(void *folder) {
+  gate named = gate_create();
+  gate unnamed = gate_create();
+  bool traced = setenv("COTERIE_TRACE", folder, 1) == 0 && trace_start(0) == COT_OK &&
+                cot_event_set_label(named.event, "halo \"north\"") == COT_OK &&
+                !cot_event_wait_for(named.event, 1e-4) && !cot_event_wait_for(unnamed.event, 1e-4);
+  trace_flush();
+  return traced;
+}
+
+static void waits_for_labelled_events_are_traced(void **state) {
+  (void)state;
+  char folder[] = "trace-XXXXXX";
+  assert_non_null(mkdtemp(folder));
+  assert_true(
+      holds_in_child(trace_two_waits, folder));  // a trace, once started, lasts as long as its process
+  text pattern = {0};
+  text_append(&pattern, "%s/*.json", folder);
+  glob_t found;
+  assert_int_equal(glob(pattern.chars, 0, NULL, &found), 0);
+  char trace[1024] = "";
+  FILE *file = fopen(found.gl_pathv[0], "r");
+  assert_true(file && fread(trace, 1, sizeof trace - 1, file) > 0);
+  fclose(file);
+  assert_true(unlink(found.gl_pathv[0]) == 0 && rmdir(folder) == 0);
+  globfree(&found);
+  const char *span = strstr(trace, "\"wait\"");
+  assert_non_null(span);
+  assert_non_null(strstr(span, "\"halo \\u0022north\\u0022\""));
+  assert_null(strstr(span + 1, "\"wait\""));
+}
+
 static void a_forked_child_gets_errors(void **state) {
   (void)state;
   gate inherited = gate_create();
@@ -304,6 +339,7 @@ int main(void) {
       cmocka_unit_test(a_set_holds_each_event_once),
       cmocka_unit_test(asking_drives_the_owner),
       cmocka_unit_test(a_forked_child_gets_errors),
+      cmocka_unit_test(waits_for_labelled_events_are_traced),
       cmocka_unit_test(racing_threads_see_one_completion),
       cmocka_unit_test(callbacks_on_a_done_event_need_no_stack),
       cmocka_unit_test(long_chains_need_no_stack),
