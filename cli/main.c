@@ -6,7 +6,8 @@
 
 #include "commands.h"
 
-static const command *const commands[] = {&run_command};
+static const command *const commands[] = {&run_command, &bench_command, &info_command, &status_command,
+                                          &trace_command};
 
 static int print_help(void) {
   puts("Usage: coterie COMMAND [ARGUMENT...]\n       coterie --version\n\nCommands:");
@@ -16,9 +17,15 @@ static int print_help(void) {
   return EXIT_SUCCESS;
 }
 
+static int print_version(void) {
+  printf("coterie %s\n", cot_version());
+  return EXIT_SUCCESS;
+}
+
 static int dispatch(int argc, char **argv) {
   if (argc < 2) command_misuse("a command is missing");
   if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) return print_help();
+  if (strcmp(argv[1], "--version") == 0) return print_version();
   for (size_t i = 0; i < LENGTH_OF(commands); i++) {
     if (strcmp(argv[1], commands[i]->name) == 0) return command_run(commands[i], argc - 1, argv + 1);
   }

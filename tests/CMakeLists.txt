@@ -16,3 +16,4 @@ foreach(source ${test_sources})
 endforeach()
 
 add_subdirectory(kernels)
+add_subdirectory(cli)

@@ -1,0 +1,63 @@
+# Short names for the CMake commands. Each target installs what it lacks, and says so.
+#
+#   make            build the libraries and the command, under build/
+#   make run        time and check the collectives between real processes
+#   make test       run every test
+#   make lint       run the formatters' checks, the linters and the type checker
+#   make compare    race four MPI libraries; ARGS=--help lists the options
+#   make install    install under PREFIX
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc)
+VENV := $(BUILD)/venv
+C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
+
+export CMAKE_GENERATOR ?= Ninja
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
+configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+
+.PHONY: all run test lint compare install clean configure-tests
+
+all:
+	@bash scripts/require build
+	$(configure) $(if $(wildcard $(BUILD)/CMakeCache.txt),,-DBUILD_TESTING=OFF)
+	cmake --build $(BUILD) --target coterie_cli coterie_static all_reduce
+
+run: all
+	$(BUILD)/bin/coterie bench $(ARGS)
+
+configure-tests:
+	@bash scripts/require build test
+	$(configure) -DBUILD_TESTING=ON
+
+test: configure-tests $(VENV)/installed
+	cmake --build $(BUILD)
+	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure
+	$(VENV)/bin/pytest --build=$(BUILD)
+
+lint: configure-tests $(VENV)/installed
+	@bash scripts/require lint
+	@echo clang-format; clang-format-14 --dry-run --Werror $(C_FILES)
+	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) clang-tidy-14 -p $(BUILD) --quiet \
+	  --extra-arg=-fno-caret-diagnostics --extra-arg=-isystem$$(pkg-config --variable=includedir mpich)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+
+compare: all
+	@bash scripts/require compare
+	@python3 benchmarks/compare.py --build=$(BUILD) $(ARGS)
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+clean:
+	rm -rf $(BUILD)
+
+$(VENV)/installed: requirements-dev.txt | configure-tests
+	@echo "Installing the Python tools into $(VENV)"
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@

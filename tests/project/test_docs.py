@@ -1,0 +1,73 @@
+"""Runs the examples of README.md and docs/ against an installed copy, in a folder that has examples/.
+
+```c        must compile, with <coterie/coterie.h> included. With a `main` it must also run on two ranks.
+            A first line such as `// sum.c` saves it under that name for the page's later blocks.
+```console  each `$ ` line is run by bash, and must succeed unless it ends in `# fails`. The lines below are
+            its stdout and stderr, in any order; `...` stands for any text or, alone, for more lines.
+
+Other blocks are not run.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from support.commands import ROOT, run
+
+PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def check_c(code, shell, folder):
+    named = re.match(r"// (\w+\.c)\b", code)
+    name = named[1] if named else "example.c"
+    (folder / name).write_text(code)
+    compiler = f"cc -Wall -Werror -include coterie/coterie.h {name} $(pkg-config --cflags --libs coterie)"
+    whole = re.search(r"^int main\(", code, re.MULTILINE)
+    shell(f"{compiler} -o example && coterie run -n 2 ./example" if whole else f"{compiler} -fsyntax-only")
+
+
+def check_output(expected, output):
+    lines = [line.rstrip() for line in output.splitlines() if line.strip()]
+    wanted = [line.rstrip() for line in expected.splitlines() if line.strip()]
+    for line in sorted(set(wanted) - {"..."}, key=lambda line: "..." in line):
+        pattern = ".*".join(map(re.escape, line.split("...")))
+        for _ in range(wanted.count(line)):
+            match = next((seen for seen in lines if re.fullmatch(pattern, seen)), None)
+            assert match, f"no line like {line!r} in:\n{output}"
+            lines.remove(match)
+    assert "..." in wanted or not lines, f"unexpected lines: {lines}"
+
+
+def check_console(text, shell):
+    steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE)
+    assert steps, f"a console block has no command:\n{text}"
+    for command, expected in steps:
+        check_output(expected, shell(f"! {{ {command}\n}}" if command.endswith("# fails") else command))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, installed, tmp_path):
+    (description,) = installed.rglob("coterie.pc")
+    variables = {
+        "PATH": f"{installed / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "PKG_CONFIG_PATH": description.parent,
+        "LD_LIBRARY_PATH": description.parent.parent,
+        "CMAKE_PREFIX_PATH": installed,
+    }
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+
+    def shell(command):
+        options = {"variables": variables, "cwd": tmp_path, "stderr": subprocess.STDOUT}
+        return run("bash", "-o", "pipefail", "-c", command, **options).stdout
+
+    text = page.read_text()
+    for target in re.findall(r"\]\(([\w./-]+)[#)]", text):
+        assert (page.parent / target).exists(), f"broken link to {target}"
+    for language, body in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
+        if language == "c":
+            check_c(body, shell, tmp_path)
+        elif language == "console":
+            check_console(body, shell)
