@@ -4,7 +4,11 @@
 #include <math.h>
 #include <string.h>
 
-enum { TILE = 127, WIDEST_ELEMENT = 16 };  // a prime, so that a misplaced chunk shows
+enum {
+  TILE = 127,  // a prime, so that a misplaced chunk shows
+  WIDEST_ELEMENT = 16,
+  FREE_RANKS = 64,  // the inputs of any more cancel in pairs, which keeps a sum within f8's range
+};
 
 typedef struct {
   int exponent_bits;  // 0 for the integers and pred
@@ -90,7 +94,8 @@ typedef struct {
 // and products of units and one larger factor.
 static number float_input(const element *e, int rank, bool complex) {
   static const double small[] = {-4, -3, -2, -1, 1, 2, 3, 4};
-  uint64_t noise = scramble(e->seed, rank);
+  bool cancels = rank >= FREE_RANKS && rank % 2;  // the rank before it, since `small` is symmetric
+  uint64_t noise = cancels ? ~scramble(e->seed, rank - 1) : scramble(e->seed, rank);
   number any = {small[noise & 7], complex ? small[noise >> 3 & 7] : 0};
   if (e->call->reduction != COT_PROD || e->seed % e->call->size == (uint64_t)rank) return any;
   double unit = noise & 1 ? 1 : -1;
