@@ -29,7 +29,7 @@ if(best_table STREQUAL avx2)
   target_compile_definitions(kernels_tables_test PRIVATE WITH_WIDE_TABLE)
 endif()
 
-# Building the target kernels_exhaustive narrows all 2^32 floats, which takes about a minute for each table.
+# Building the target kernels_exhaustive narrows all 2^32 floats, which takes a minute or two for each table.
 add_custom_target(kernels_exhaustive)
 foreach(table ${native_tables})
   set(program kernels_conversions_${table})

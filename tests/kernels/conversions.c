@@ -1,4 +1,4 @@
-// conversions [--all [DTYPE]]: checks the conversions inside the file TABLE_SOURCE, since sums of narrow
+// conversions [--all]: checks the conversions inside the file TABLE_SOURCE, since sums of narrow
 // values cannot reach every f32. It widens every narrow value, and narrows every f32 that is on or next to a
 // rounding boundary or, with --all, every f32.
 #include <math.h>
@@ -131,8 +131,7 @@ ALWAYS_INLINE bool narrows_to_nearest(narrow_type type, bool negative, bool all)
   return true;
 }
 
-ALWAYS_INLINE bool converts(narrow_type type, bool all, const char *only) {
-  if (only && strcmp(only, type.name) != 0) return true;
+ALWAYS_INLINE bool converts(narrow_type type, bool all) {
   if (!widens_every_value(type) || !narrows_to_nearest(type, false, all) ||
       !narrows_to_nearest(type, true, all))
     return false;
@@ -142,9 +141,8 @@ ALWAYS_INLINE bool converts(narrow_type type, bool all, const char *only) {
 
 int main(int argc, char **argv) {
   bool all = argc > 1 && strcmp(argv[1], "--all") == 0;
-  const char *only = argc > 2 ? argv[2] : NULL;
-  return !(converts((narrow_type){COT_F16, "f16", 10, 15, 0x8000, 0x7c00}, all, only) &&
-           converts((narrow_type){COT_BF16, "bf16", 7, 127, 0x8000, 0x7f80}, all, only) &&
-           converts((narrow_type){COT_F8E5M2, "f8e5m2", 2, 15, 0x80, 0x7c}, all, only) &&
-           converts((narrow_type){COT_F8E4M3FN, "f8e4m3fn", 3, 7, 0x80, 0x7f}, all, only));
+  return !(converts((narrow_type){COT_F16, "f16", 10, 15, 0x8000, 0x7c00}, all) &&
+           converts((narrow_type){COT_BF16, "bf16", 7, 127, 0x8000, 0x7f80}, all) &&
+           converts((narrow_type){COT_F8E5M2, "f8e5m2", 2, 15, 0x80, 0x7c}, all) &&
+           converts((narrow_type){COT_F8E4M3FN, "f8e4m3fn", 3, 7, 0x80, 0x7f}, all));
 }
