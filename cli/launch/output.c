@@ -25,6 +25,7 @@ enum {
 typedef struct {
   char *held;  // the start of a line
   size_t length;
+  size_t capacity;
   int64_t held_since;
 } source;
 
@@ -77,17 +78,24 @@ static void deliver_held(relay *self, source *from) {
   *from = (source){0};
 }
 
+static bool reserve(source *from, size_t length) {
+  if (length <= from->capacity) return true;
+  char *grown = realloc(from->held, 2 * length);
+  if (!grown) return false;
+  from->held = grown;
+  from->capacity = 2 * length;
+  return true;
+}
+
 static void hold(relay *self, source *from, const char *bytes, size_t length) {
   if (!length) return;
-  char *grown = from->length < LONGEST_LINE ? realloc(from->held, from->length + length) : NULL;
-  if (!grown) {
+  if (from->length + length > LONGEST_LINE || !reserve(from, from->length + length)) {
     deliver_held(self, from);
     deliver(self, from, bytes, length);
     return;
   }
   if (!from->length) from->held_since = timing_now();
-  memcpy(grown + from->length, bytes, length);
-  from->held = grown;
+  memcpy(from->held + from->length, bytes, length);
   from->length += length;
 }
 
