@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "bootstrap/diagnosis.h"
+
 void convener_open(convener *door, host_group *group, const invitation *invited, int listener) {
   *door = (convener){.group = group,
                      .listener = listener,
@@ -85,7 +87,8 @@ static bool answer(convener *door, visitor *guest, const hello *theirs) {
       handshake_send(guest->socket, &response, sizeof response, welcome ? group_descriptor(door->group) : -1);
   // A broken connection shows as a hang-up on the next look.
   if (error && error != EPIPE && error != ECONNRESET) {
-    group_fail(door->group, FAIL_ERRNO(error, "send the shared memory to rank %d", theirs->rank));
+    group_fail(door->group, FAIL_ERRNO(error, "send the shared memory to rank %d",
+                                       member_name(door->group->table, theirs->rank)));
     return false;
   }
   return welcome;
@@ -100,8 +103,8 @@ static bool listen_to(convener *door, visitor *guest) {
     group_fail(door->group, FAIL_ERRNO(errno, "read from the meeting socket"));
   } else if (guest->rank != COT_NO_RANK) {
     if (!atomic_load(&door->group->table->members[guest->rank].joined)) {
-      group_fail(door->group,
-                 FAIL(COT_PEER_LOST, "set-up: rank %d died or gave up while joining", guest->rank));
+      group_fail(door->group, FAIL(COT_PEER_LOST, "set-up: rank %d died or gave up while joining",
+                                   member_name(door->group->table, guest->rank)));
     }
   } else if (secret_equal(&theirs.proof, &door->own.proof)) {
     return answer(door, guest, &theirs);

@@ -14,15 +14,25 @@ static bool stopped(const member *peer) {
          (status.state == 'T' || status.state == 't');
 }
 
+int member_name(const group_table *table, int rank) {
+  return atomic_load(&table->phase) == GROUP_FORMED ? rank : table->members[rank].set_up_name;
+}
+
 void describe_member(const group_table *table, int rank, text *out) {
   const member *peer = &table->members[rank];
+  int name = member_name(table, rank);
   if (!atomic_load(&peer->life)) {
-    text_append(out, "rank %d has not joined", rank);
+    text_append(out, "rank %d has not joined", name);
     return;
   }
   bool gone = member_gone(peer);
-  text_append(out, "rank %d (pid %d%s) ", rank, peer->card.pid, !gone && stopped(peer) ? ", stopped" : "");
-  if (gone) text_append(out, "%s; it ", atomic_load(&peer->left) ? "has left" : "has died or exited");
+  text_append(out, "rank %d (pid %d%s) ", name, peer->card.pid, !gone && stopped(peer) ? ", stopped" : "");
+  const char *fate = atomic_load(&peer->left) ? "has left" : "has died or exited";
+  if (atomic_load(&table->phase) != GROUP_FORMED) {
+    text_append(out, "%s during set-up", gone ? fate : "is waiting");
+    return;
+  }
+  if (gone) text_append(out, "%s; it ", fate);
   uint64_t latest = history_describe_latest(&peer->calls, gone, out);
   if (latest > 1) {
     text_append(out, ", after ");
@@ -30,28 +40,35 @@ void describe_member(const group_table *table, int rank, text *out) {
   }
 }
 
-void describe_missing(const group_table *table, bool (*missing)(const void *context, int rank),
-                      const void *context, bool detailed, text *out) {
-  // Ranks keep arriving, so ask about each only once.
-  rank_set picked = {{0}};
-  int count = 0;
-  for (int rank = 0; rank < table->size; rank++) {
-    if (!missing(context, rank)) continue;
-    rank_set_add(&picked, rank);
-    count++;
-  }
-  text_append(out, count == 0 ? "no rank" : count == 1 ? "rank" : "ranks");
+// Appends " 1, 2, 4-9".
+static void describe_set(const rank_set *ranks, text *out) {
   const char *separator = " ";
-  for (int first = 0; first < table->size; first++) {
-    if (!rank_set_has(&picked, first)) continue;
+  for (int first = 0; first < MOST_RANKS; first++) {
+    if (!rank_set_has(ranks, first)) continue;
     int last = first;
-    while (last + 1 < table->size && rank_set_has(&picked, last + 1)) last++;
+    while (last + 1 < MOST_RANKS && rank_set_has(ranks, last + 1)) last++;
     text_append(out, "%s%d", separator, first);
     separator = ", ";
     if (last - first < 4) continue;
     text_append(out, "-%d", last);
     first = last;
   }
+}
+
+void describe_missing(const group_table *table, bool (*missing)(const void *context, int rank),
+                      const void *context, bool detailed, text *out) {
+  // Ranks keep arriving, so ask about each only once.
+  rank_set picked = {{0}};
+  rank_set names = {{0}};
+  int count = 0;
+  for (int rank = 0; rank < table->size; rank++) {
+    if (!missing(context, rank)) continue;
+    rank_set_add(&picked, rank);
+    rank_set_add(&names, member_name(table, rank));
+    count++;
+  }
+  text_append(out, count == 0 ? "no rank" : count == 1 ? "rank" : "ranks");
+  describe_set(&names, out);
   for (int rank = 0, told = 0; detailed && rank < table->size && told < DETAILED_RANKS; rank++) {
     if (!rank_set_has(&picked, rank)) continue;
     text_append(out, "; ");

@@ -6,6 +6,9 @@
 // Whether the member's pid means the same process here.
 bool member_pid_visible(const member *peer);
 
+// The number by which messages call that rank.
+int member_name(const group_table *table, int rank);
+
 // Appends words such as "rank 2 (pid 71, stopped) last finished call 8, barrier(), after #7 ...".
 void describe_member(const group_table *table, int rank, text *out);
 

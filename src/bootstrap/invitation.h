@@ -13,7 +13,13 @@ typedef struct {
   int rank;
   wait_limits limits;  // crowded, if the parent was
   const cot_cancel *cancel;
+  const int *parent_ranks;  // in a split or a shrink; otherwise NULL
   // Optional. Fails if `rank`, which has not joined yet, is known never to come.
   cot_status (*check_absent)(void *context, int rank);
   void *context;
 } invitation;
+
+// Until a group has formed, its callers know each other only by their old ranks, so messages use those.
+static inline int invitation_name(const invitation *invited, int rank) {
+  return invited->parent_ranks ? invited->parent_ranks[rank] : rank;
+}

@@ -119,7 +119,8 @@ static cot_status check(void *context) {
   const invitation *invited = at->invited;
   if (at->group->table) TRY(group_check(at->group));
   if (cancel_check(invited->cancel) != COT_OK) {
-    return FAIL(COT_CANCELLED, "set-up: the cancellation token of rank %d was triggered", invited->rank);
+    return FAIL(COT_CANCELLED, "set-up: the cancellation token of rank %d was triggered",
+                invitation_name(invited, invited->rank));
   }
   for (int rank = 0; invited->check_absent && rank < invited->size; rank++) {
     if (absent(at, rank)) TRY(invited->check_absent(invited->context, rank));
@@ -141,6 +142,7 @@ static void describe(void *context, text *out) {
   }
   text_append(out, "set-up is missing ");
   describe_missing(at->group->table, absent, at, false, out);
+  if (at->invited->parent_ranks) return;
   text_append(out,
               " of %d. Ranks meet only if they share a network namespace and a clique id, store, launcher or "
               "COTERIE_TOKEN",
@@ -175,7 +177,9 @@ static void serve(void *context, int milliseconds) {
 
 static cot_status enter_and_wait(meeting *at) {
   cot_status entered = group_enter(at->group, at->invited, at->areas);
-  if (entered != COT_OK) return FAIL(entered, "set-up of rank %d: %s", at->invited->rank, cot_last_error());
+  if (entered != COT_OK)
+    return FAIL(entered, "set-up of rank %d: %s", invitation_name(at->invited, at->invited->rank),
+                cot_last_error());
   hang_up(at);
   wait_kind for_ranks = {.pending = admitting,
                          .check = check,

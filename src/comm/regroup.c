@@ -27,6 +27,7 @@ static cot_status meet(lineage *line, const comm_terms *terms, secret key, cot_c
   invitation invited = invite(line->parent, terms);
   invited.key = key;
   invited.size = line->size;
+  invited.parent_ranks = line->parent_ranks;
   invited.check_absent = check_in_parent;
   invited.context = line;
   while (line->parent_ranks[invited.rank] != line->parent->rank) invited.rank++;
@@ -88,10 +89,6 @@ cot_status cot_comm_split(cot_comm *comm, int color, int key, const cot_comm_opt
   if (status == COT_OK && color != COT_NO_COLOR) {
     uint64_t child[] = {comm->calls, (uint64_t)color};
     status = meet(&line, &terms, secret_derive(&comm->key, "split", child, sizeof child), out);
-    // The meeting speaks of the new group's ranks, but the caller knows them by their old ones.
-    for (int rank = 0; status == COT_PEER_LOST && rank < line.size; rank++) {
-      if (comm->endpoint->backend->check_rank(comm->endpoint, 0, line.parent_ranks[rank]) != COT_OK) break;
-    }
   }
   // Members that are still waiting for this rank are watching the parent.
   if (status != COT_OK) comm_fail(comm, status, "could not split the communicator: %s", cot_last_error());
