@@ -23,10 +23,14 @@ static void dismiss(convener *door, int index) {
           (size_t)(door->visitor_count - index) * sizeof(visitor));
 }
 
-void convener_close(convener *door) {
-  while (door->visitor_count > 0) dismiss(door, 0);
+static void stop_listening(convener *door) {
   if (door->listener >= 0) close(door->listener);
   door->listener = -1;
+}
+
+void convener_close(convener *door) {
+  while (door->visitor_count > 0) dismiss(door, 0);
+  stop_listening(door);
 }
 
 static void turn_away(convener *door, int socket, const char *cause) {
@@ -79,10 +83,7 @@ static bool answer(convener *door, visitor *guest, const hello *theirs) {
   door->answered++;
   if (welcome) rank_set_add(&door->admitted, theirs->rank);
   // Free the name before the last rank can finish set-up, in case its next program uses the same one.
-  if (welcome && door->answered == door->own.size) {
-    close(door->listener);
-    door->listener = -1;
-  }
+  if (welcome && door->answered == door->own.size) stop_listening(door);
   int error =
       handshake_send(guest->socket, &response, sizeof response, welcome ? group_descriptor(door->group) : -1);
   // A broken connection shows as a hang-up on the next look.
@@ -130,7 +131,11 @@ static bool let_in(convener *door) {
   int socket = accept4(door->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (socket < 0) {
     if (errno == EMFILE && door->visitor_count > 0) return dismiss_oldest_silent(door);
-    if (errno != EAGAIN && errno != ECONNABORTED) group_fail(door->group, FAIL_ERRNO(errno, "accept a rank"));
+    if (errno == EAGAIN || errno == ECONNABORTED) return true;
+    // The connection stays in the queue, so a lasting error would keep us spinning.
+    bool lasting = group_failed(door->group);
+    group_fail(door->group, FAIL_ERRNO(errno, "accept a rank"));
+    if (lasting) stop_listening(door);
     return true;
   }
   struct ucred peer;

@@ -8,7 +8,6 @@
 #include "bootstrap/convener.h"
 #include "bootstrap/diagnosis.h"
 
-// How long a convener stays to tell latecomers why set-up has failed.
 #define LINGER_SECONDS 2.0
 #define LINGER_SECONDS_AFTER_A_LOSS 0.01
 
@@ -202,6 +201,18 @@ static void abandon(meeting *at, cot_status status) {
   bell_ring(&at->group->table->changed);
 }
 
+static cot_status check_token(void *context) { return cancel_check(((meeting *)context)->invited->cancel); }
+
+// Stays a little to tell latecomers why set-up has failed. Those of a split or a shrink ask their parent.
+static void linger(meeting *at) {
+  if (!at->convening || at->invited->parent_ranks) return;
+  cot_status status = group_status(at->group);
+  bool urgent = status == COT_PEER_LOST || status == COT_CANCELLED || status == COT_TIMEOUT;
+  wait_limits limits = {.timeout = urgent ? LINGER_SECONDS_AFTER_A_LOSS : LINGER_SECONDS};
+  wait_until(&(wait_kind){.pending = untold, .check = urgent ? NULL : check_token, .sleep = serve}, at,
+             limits);
+}
+
 static cot_status attend(meeting *at) {
   static const wait_kind for_file = {.pending = outside,
                                      .check = check,
@@ -214,12 +225,7 @@ static cot_status attend(meeting *at) {
   cot_status status = enter_and_wait(at);
   if (status != COT_OK) abandon(at, status);
   if (atomic_load(&at->group->table->phase) == GROUP_FORMED) return COT_OK;
-  if (at->convening) {
-    status = group_status(at->group);
-    bool urgent = status == COT_PEER_LOST || status == COT_CANCELLED || status == COT_TIMEOUT;
-    wait_limits linger = {.timeout = urgent ? LINGER_SECONDS_AFTER_A_LOSS : LINGER_SECONDS};
-    wait_until(&(wait_kind){.pending = untold, .sleep = serve}, at, linger);
-  }
+  linger(at);
   return group_status(at->group);
 }
 
