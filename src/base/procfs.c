@@ -25,7 +25,7 @@ bool procfs_read(char *out, size_t capacity, const char *path_format, ...) {
 }
 
 bool procfs_process(int pid, process_status *out) {
-  enum { STATE_FIELD = 3, PARENT_FIELD = 4, START_TIME_FIELD = 22 };
+  enum { STATE_FIELD = 3, PARENT_FIELD = 4, THREADS_FIELD = 20, START_TIME_FIELD = 22 };
   char line[1024];
   if (!procfs_read(line, sizeof line, "/proc/%d/stat", pid)) return false;
   // The second field is the program's name in brackets, and may itself hold brackets and spaces.
@@ -33,6 +33,7 @@ bool procfs_process(int pid, process_status *out) {
   for (int field = STATE_FIELD; space && (space = strchr(space + 1, ' ')); field++) {
     if (field == STATE_FIELD) out->state = space[1];
     if (field == PARENT_FIELD) out->parent = (int)strtol(space, NULL, 10);
+    if (field == THREADS_FIELD) out->dead = out->state == 'Z' && strtol(space, NULL, 10) <= 1;
     if (field == START_TIME_FIELD) {
       out->start_time = strtoull(space, NULL, 10);
       return true;
@@ -42,6 +43,8 @@ bool procfs_process(int pid, process_status *out) {
 }
 
 uint64_t procfs_pid_namespace(void) {
+  char self[16] = "";
+  if (readlink("/proc/self", self, sizeof self - 1) < 0 || strtol(self, NULL, 10) != getpid()) return 0;
   struct stat about;
   return stat("/proc/self/ns/pid", &about) == 0 ? about.st_ino : 0;
 }

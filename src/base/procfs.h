@@ -10,14 +10,16 @@
 bool procfs_read(char *out, size_t capacity, const char *path_format, ...) PRINTF_LIKE(3);
 
 typedef struct {
-  char state;  // 'T' when stopped, 'Z' when dead but not yet reaped
+  char state;  // of the main thread: 'T' when stopped, 'Z' when it has ended
+  bool dead;   // all threads have ended, but the process is not yet reaped
   int parent;
   uint64_t start_time;  // with the pid, names one process for as long as the host is up
 } process_status;
 
 bool procfs_process(int pid, process_status *out);
 
-// Names this process's pid namespace, or is 0. A pid means something only within one.
+// Names this process's pid namespace, or is 0 unless /proc shows that one. A pid means something only within
+// one.
 uint64_t procfs_pid_namespace(void);
 
 // Whether process `pid` was started with `entry` ("NAME=value") in its environment.

@@ -1,5 +1,6 @@
 #include "bootstrap/group.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -62,6 +63,8 @@ static cot_status fill_card(member_card *card, const invitation *invited) {
   TRY(process_identity(&card->process));
   card->pid = getpid();
   card->pid_namespace = procfs_pid_namespace();
+  process_status status;
+  if (procfs_process(card->pid, &status)) card->start_time = status.start_time;
   if (sched_getaffinity(0, sizeof card->cpus, &card->cpus) != 0) memset(&card->cpus, 0xff, sizeof card->cpus);
   card->level2_bytes = machine_cache_bytes(2);
   card->short_of_time = invited->limits.crowded || machine_cpu_quota() < invited->size;
@@ -132,7 +135,8 @@ bool member_gone(const member *peer) {
   // Emulators refuse robust futexes. There, ask after the process itself, if we can name it.
   if (!member_pid_visible(peer)) return false;
   process_status status;
-  return procfs_process(peer->card.pid, &status) ? status.state == 'Z' : getpgid(peer->card.pid) < 0;
+  if (!procfs_process(peer->card.pid, &status)) return getpgid(peer->card.pid) < 0 && errno == ESRCH;
+  return status.dead || (peer->card.start_time && status.start_time != peer->card.start_time);
 }
 
 cot_status group_check_rank(const host_group *group, int rank) {

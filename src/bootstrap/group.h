@@ -24,6 +24,7 @@ typedef enum { GROUP_FORMING, GROUP_FORMED, GROUP_ABANDONED } group_phase;
 typedef struct {
   uint64_t process;  // see process_identity
   uint64_t pid_namespace;
+  uint64_t start_time;  // tells the process from a later one with its pid; 0 if unknown
   int pid;
   cpu_set_t cpus;
   size_t level2_bytes;
