@@ -17,7 +17,7 @@ typedef struct {
 } launcher;
 
 // In order of precedence. Slurm sets SLURM_PROCID in batch scripts too, but SLURM_STEP_NUM_TASKS only in a
-// step.
+// step. The PMI variables come from the mpirun of MPICH and Intel MPI, and from srun --mpi=pmi2.
 static const launcher launchers[] = {
     {"COTERIE_RANK", "COTERIE_SIZE", NULL, NULL, {"COTERIE_ADDR"}},
     {"RANK",
@@ -26,7 +26,7 @@ static const launcher launchers[] = {
      "LOCAL_WORLD_SIZE",
      {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"}},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", NULL, "OMPI_COMM_WORLD_LOCAL_SIZE", {"PMIX_NAMESPACE"}},
-    {"PMI_RANK", "PMI_SIZE", NULL, "MPI_LOCALNRANKS", {"PMI_KVSNAME"}},
+    {"PMI_RANK", "PMI_SIZE", "SLURM_STEP_NUM_NODES", "MPI_LOCALNRANKS", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES", NULL, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 };
 
@@ -40,11 +40,12 @@ static const launcher *find_launcher(void) {
 }
 
 static cot_status check_one_host(const launcher *used, int size) {
-  const char *variable = used->hosts ? used->hosts : used->local_size;
+  bool counts_ranks = used->local_size && setting_text(used->local_size);
+  const char *variable = counts_ranks ? used->local_size : used->hosts;
   if (!variable || !setting_text(variable)) return COT_OK;
   int value = 0;
   TRY(setting_integer(variable, 1, INT_MAX, &value));
-  if (value == (used->hosts ? 1 : size)) return COT_OK;
+  if (value == (counts_ranks ? size : 1)) return COT_OK;
   return FAIL(COT_UNSUPPORTED, "%s is %d, so the job spans several hosts, and no backend does", variable,
               value);
 }
@@ -63,6 +64,7 @@ static secret mix_in_starter(const secret *key, const launcher *used) {
   while (procfs_process(pid, &status) && shares_variable(pid, used->rank) &&
          shares_variable(pid, used->size)) {
     pid = status.parent;
+    status.start_time = 0;  // the starter may be hidden from us, and a wrapper's time differs for each rank
   }
   uint64_t starter[] = {(uint64_t)pid, status.start_time, geteuid()};
   return secret_derive(key, "starter", starter, sizeof starter);
@@ -98,7 +100,7 @@ cot_status launcher_check_address(const char *address, const char *source) {
   const char *colon = strrchr(address, ':');
   char *end = NULL;
   long port = colon ? strtol(colon + 1, &end, 10) : 0;
-  if (colon == address || port < 1 || port > UINT16_MAX || *end) {
+  if (colon == address || port < 1 || port > UINT16_MAX || end[strspn(end, " \t\r\n")]) {
     return FAIL(COT_INVALID_ARGUMENT, "%s is \"%.200s\", not host:port", source, address);
   }
   for (size_t i = 0; i < LENGTH_OF(loopback); i++) {
