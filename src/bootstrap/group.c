@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/machine.h"
 #include "base/process.h"
 #include "base/procfs.h"
@@ -161,7 +162,13 @@ uint64_t group_pulse(const host_group *group) {
 }
 
 bool group_claim_warning(host_group *group, uint64_t stall) {
-  return atomic_exchange(&group->table->last_warning, stall) != stall;
+  // Ranks in different kinds of wait, such as a collective and a receive, name one stall differently.
+  const int64_t quiet_nanoseconds = INT64_C(30000000000);
+  if (atomic_exchange(&group->table->last_warning, stall) == stall) return false;
+  int64_t now = clock_nanoseconds();
+  int64_t last = atomic_load(&group->table->last_warning_time);
+  return (last == 0 || now - last >= quiet_nanoseconds) &&
+         atomic_compare_exchange_strong(&group->table->last_warning_time, &last, now);
 }
 
 bool group_crowded(const host_group *group) {

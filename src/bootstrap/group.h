@@ -62,6 +62,7 @@ typedef struct {
   bell changed;  // rings for the phase and for the roll call
   _Atomic uint64_t file_end;
   _Atomic uint64_t last_warning;
+  _Atomic int64_t last_warning_time;
   _Atomic uint64_t shrink_decision;
 
   member members[];
