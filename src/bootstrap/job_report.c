@@ -67,7 +67,7 @@ static void report_table(report *out, const group_table *table, size_t bytes) {
   text line = {0};
   text_append(&line, "communicator %08" PRIx32, (uint32_t)table->file);
   if (table->version != GROUP_VERSION || (size_t)table->size > (bytes - sizeof *table) / sizeof(member)) {
-    text_append(&line, " belongs to another version of Coterie");
+    text_append(&line, table->version ? " belongs to another version of Coterie" : " is being made");
     out->callback(out->context, line.chars);
     return;
   }

@@ -108,11 +108,20 @@ static cot_status split_one(const void *context, size_t index, const atomic_bool
   return cot_comm_split(local->comms[index], local->colors[index], local->keys[index], local->options, out);
 }
 
+static cot_status check_splits(const local_splits *local, size_t count, cot_comm **out) {
+  TRY(many_begin(count, out));
+  if (!local->colors || !local->keys)
+    return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", local->colors ? "keys" : "colors");
+  comm_terms terms;
+  for (size_t index = 0; index < count; index++)
+    TRY(check_split(local->comms[index], local->colors[index], local->options, out, &terms));
+  return COT_OK;
+}
+
 cot_status cot_comm_split_many(cot_comm *const *comms, const int *colors, const int *keys, size_t count,
                                const cot_comm_options *options, cot_comm **out) {
-  TRY(many_begin(count, out));
-  if (!comms || !colors || !keys)
-    return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", !comms ? "comms" : !colors ? "colors" : "keys");
+  if (out) TRY(many_begin(count, out));
+  if (!comms) return FAIL(COT_INVALID_ARGUMENT, "comms is NULL");
   for (size_t index = 0; index < count; index++) {
     TRY(comm_check(comms[index]));
     for (size_t other = 0; other < index; other++) {
@@ -121,17 +130,15 @@ cot_status cot_comm_split_many(cot_comm *const *comms, const int *colors, const 
     }
   }
   // If only one were refused, the others would wait for it.
-  cot_status status = COT_OK;
-  comm_terms terms;
-  for (size_t index = 0; status == COT_OK && index < count; index++)
-    status = check_split(comms[index], colors[index], options, out, &terms);
+  local_splits local = {comms, colors, keys, options};
+  cot_status status = check_splits(&local, count, out);
   failure refusal;
   failure_capture(&refusal, status);
   for (size_t index = 0; status != COT_OK && index < count; index++)
     ordering_refuse(comms[index], OP_SPLIT, failure_raise(&refusal));
   if (status != COT_OK) return status;
 
-  status = many_make(split_one, &(local_splits){comms, colors, keys, options}, count, out);
+  status = many_make(split_one, &local, count, out);
   for (size_t index = 0; status != COT_OK && index < count; index++) {
     comm_fail(comms[index], status, "could not split the communicator: %s", cot_last_error());
   }
