@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,10 +34,13 @@ static bool started_here(void) { return trace.started && trace.generation == pro
 
 // Returns 0 or an errno value. Each write ends with the closing bracket, and the next one overwrites it.
 static int write_buffer(void) {
-  int file = open(trace.path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (file < 0) return errno;
   memcpy(trace.buffer + trace.buffered, CLOSING, sizeof CLOSING);
   size_t bytes = trace.buffered + strlen(CLOSING);
+  // Past this limit the kernel would cut the file short, or send SIGXFSZ.
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (size_t)trace.written + bytes > limit.rlim_cur) return EFBIG;
+  int file = open(trace.path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return errno;
   ssize_t written = pwrite(file, trace.buffer, bytes, trace.written);
   int error = written < 0 ? errno : (size_t)written < bytes ? ENOSPC : 0;
   close(file);
