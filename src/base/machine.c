@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/procfs.h"
 #include "base/text.h"
@@ -21,11 +22,16 @@ size_t machine_cache_bytes(int level) {
   return (size_t)number_in("/sys/devices/system/cpu/cpu0/cache", file, typical_kib) * 1024;
 }
 
+typedef struct {
+  double value;
+  uint64_t group;  // the inode of its folder, which is the same in every namespace
+} group_limit;
+
 // The least of `limit_in` over this process's control group for `controller` and that group's ancestors.
-static double least_limit(const char *controller, double (*limit_in)(const char *folder)) {
+static group_limit least_limit(const char *controller, double (*limit_in)(const char *folder)) {
   char groups[4096];
-  if (!procfs_read(groups, sizeof groups, "/proc/self/cgroup")) return INFINITY;
-  double least = INFINITY;
+  group_limit least = {INFINITY, 0};
+  if (!procfs_read(groups, sizeof groups, "/proc/self/cgroup")) return least;
   // Each line is "number:controllers:path". Version 2 has one line, with no controllers.
   for (char *rest = groups, *line; (line = strsep(&rest, "\n"));) {
     strsep(&line, ":");
@@ -40,7 +46,10 @@ static double least_limit(const char *controller, double (*limit_in)(const char 
       *slash = '\0';
       text folder = {0};
       text_append(&folder, "/sys/fs/cgroup/%s%s", unified ? "" : controller, line);
-      least = fmin(least, limit_in(folder.chars));
+      double value = limit_in(folder.chars);
+      struct stat about;
+      if (!isinf(value) && value <= least.value && stat(folder.chars, &about) == 0)
+        least = (group_limit){value, about.st_ino};
     }
   }
   return least;
@@ -57,27 +66,36 @@ static double cpu_quota_in(const char *folder) {
   return quota > 0 && period > 0 ? (double)quota / (double)period : INFINITY;
 }
 
-double machine_cpu_quota(void) { return least_limit("cpu", cpu_quota_in); }
+double machine_cpu_quota(void) { return least_limit("cpu", cpu_quota_in).value; }
 
-static double memory_limit_in(const char *folder) {
-  return fmin(number_in(folder, "memory.max", INFINITY),
-              number_in(folder, "memory.limit_in_bytes", INFINITY));
+// The number after `label` in a file of statistics, or 0.
+static size_t statistic(const char *content, const char *label) {
+  const char *line = strstr(content, label);
+  return line ? strtoull(line + strlen(label), NULL, 10) : 0;
 }
 
-size_t machine_memory_limit(void) {
-  double limit = least_limit("memory", memory_limit_in);
-  return isinf(limit) ? SIZE_MAX : (size_t)limit;
+// Cached files do not count as used, since the kernel drops them when it must.
+static double memory_room_in(const char *folder) {
+  double limit =
+      fmin(number_in(folder, "memory.max", INFINITY), number_in(folder, "memory.limit_in_bytes", INFINITY));
+  const double unlimited = 0x1p62;  // version 1 writes a huge number for "none"
+  if (limit >= unlimited) return INFINITY;
+  char content[4096] = "\n";
+  if (!procfs_read(content + 1, sizeof content - 1, "%s/memory.stat", folder)) return limit;
+  size_t used = strstr(content, "\ntotal_rss ")
+                    ? statistic(content, "\ntotal_rss ") + statistic(content, "\ntotal_shmem ")
+                    : statistic(content, "\nanon ") + statistic(content, "\nshmem ");
+  return fmax(limit - (double)used, 0);
+}
+
+memory_room machine_memory_room(void) {
+  group_limit least = least_limit("memory", memory_room_in);
+  return (memory_room){isinf(least.value) ? SIZE_MAX : (size_t)least.value, least.group};
 }
 
 size_t machine_memory_available(void) {
-  static const char *const labels[] = {"MemAvailable:", "SwapFree:"};
   char content[4096];
-  if (!procfs_read(content, sizeof content, "/proc/meminfo")) return SIZE_MAX;
-  size_t kib = 0;
-  for (size_t i = 0; i < LENGTH_OF(labels); i++) {
-    const char *line = strstr(content, labels[i]);
-    if (!line) return SIZE_MAX;
-    kib += strtoull(line + strlen(labels[i]), NULL, 10);
-  }
-  return kib * 1024;
+  if (!procfs_read(content, sizeof content, "/proc/meminfo") || !strstr(content, "MemAvailable:"))
+    return SIZE_MAX;
+  return (statistic(content, "MemAvailable:") + statistic(content, "SwapFree:")) * 1024;
 }

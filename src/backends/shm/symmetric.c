@@ -31,18 +31,25 @@ static size_t part_offset(const allocation *made, int rank) {
 }
 
 // Asking for more than there is would not fail: it would bring the kernel's out-of-memory killer.
-static cot_status check_room(size_t bytes, int size) {
+static cot_status check_room(shm_endpoint *shm, size_t bytes) {
   enum { TOO_SMALL_TO_ASK = 1 << 20 };
+  int size = shm->size;
   if (bytes < TOO_SMALL_TO_ASK / (size_t)size) return COT_OK;
+  memory_room room = machine_memory_room();
+  step_draft(shm)->answer = room.group;
+  cot_status status = step_take(shm);
+  if (status != COT_OK) return group_fail(&shm->group, status);
+  size_t sharers = 0;
+  for (int rank = 0; rank < size; rank++)
+    sharers += rank == shm->rank || step_slot(shm, rank)->answer == room.group;
   size_t available = min_size(machine_memory_available(), SIZE_MAX / 4);
   if (bytes > available / (size_t)size) {
     return FAIL(COT_OUT_OF_MEMORY, "%d ranks of %zu bytes need more than the %zu that are available", size,
                 bytes, available);
   }
-  size_t limit = machine_memory_limit();
-  if (bytes > limit)
-    return FAIL(COT_OUT_OF_MEMORY, "%zu bytes exceed the control group's limit of %zu", bytes, limit);
-  return COT_OK;
+  if (bytes * sharers <= room.bytes) return COT_OK;
+  return FAIL(COT_OUT_OF_MEMORY, "%zu bytes are needed, and the control group's memory limit leaves %zu",
+              bytes * sharers, room.bytes);
 }
 
 // Gives all ranks the status and message of the lowest rank whose `status` is not COT_OK.
@@ -78,7 +85,9 @@ static cot_status commit_and_map(shm_endpoint *shm, allocation *made) {
 cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out, failure *refusal) {
   TRY(step_open(shm, call));
   if (call->bytes == 0) return COT_OK;
-  TRY(agree(shm, check_room(call->bytes, shm->size), refusal));
+  cot_status room = check_room(shm, call->bytes);
+  TRY(group_status(&shm->group));
+  TRY(agree(shm, room, refusal));
   if (refusal->status != COT_OK) return COT_OK;
 
   allocation made = {.part_stride = round_up(call->bytes, shared_file_page_bytes())};
