@@ -16,7 +16,7 @@ typedef struct {
   int (*main)(int argc, char **argv);  // takes the words from `name` on, and returns the exit status
 } command;
 
-extern const command run_command, bench_command, info_command, status_command, trace_command;
+extern const command run_command, bench_command, info_command, status_command, trace_command, hlo_command;
 
 // Runs a subcommand, in whose name the functions below then speak.
 int command_run(const command *chosen, int argc, char **argv);

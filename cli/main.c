@@ -6,8 +6,8 @@
 
 #include "commands.h"
 
-static const command *const commands[] = {&run_command, &bench_command, &info_command, &status_command,
-                                          &trace_command};
+static const command *const commands[] = {&run_command,    &bench_command, &info_command,
+                                          &status_command, &trace_command, &hlo_command};
 
 static int print_help(void) {
   puts("Usage: coterie COMMAND [ARGUMENT...]\n       coterie --version\n\nCommands:");

@@ -9,6 +9,7 @@
 #include <coterie/device.h>
 #include <coterie/dtype.h>
 #include <coterie/event.h>
+#include <coterie/hlo.h>
 #include <coterie/info.h>
 #include <coterie/literal.h>
 #include <coterie/memory.h>
