@@ -13,6 +13,8 @@ typedef enum {
   COT_ABILITY_MANY_HOSTS = 4,        // ranks on several hosts
   COT_ABILITY_SYMMETRIC_MEMORY = 8,  // cot_alloc
   COT_ABILITY_SHRINK = 16,           // cot_comm_shrink
+  COT_ABILITY_SEND_RECV = 32,        // coterie/transfer.h
+  COT_ABILITY_ONE_SIDED = 64,        // coterie/one_sided.h
 } cot_ability;
 
 // The name of backend `index`, best first, in static storage; NULL past the last. Never blocks.

@@ -3,6 +3,7 @@
 
 #include <coterie/info.h>
 
+#include "backends/transfer.h"
 #include "base/history.h"
 #include "bootstrap/invitation.h"
 
@@ -50,14 +51,31 @@ struct backend {
 
   // Blocks until all ranks have joined.
   cot_status (*join)(const invitation *invited, endpoint **out);
-  // Never waits for another process. An `inherited` endpoint is a forked child's copy of its parent's.
-  void (*leave)(endpoint *self, bool inherited);
+  // The end comes in three parts, none of which waits for another process. `interrupt` cancels this rank's
+  // waits for signals and its transfers. `leave` follows when no call is running. `release` frees the
+  // endpoint when no event needs it; it is all that happens to an `inherited` endpoint, a forked child's copy
+  // of its parent's.
+  void (*interrupt)(endpoint *self);
+  void (*leave)(endpoint *self);
+  void (*release)(endpoint *self, bool inherited);
 
   // These block, one at a time, in the order of their numbers. Any failure of `run` sticks.
   cot_status (*run)(endpoint *self, const collective *call);
   cot_status (*alloc)(endpoint *self, const collective *call, void **out);
   // Returns false if the memory is not this backend's.
   bool (*free)(void *memory);
+
+  // Any thread may call these. `start` never waits. `finish` blocks until a batch without an event is done.
+  // `advance` lends a thread that asks after an event to the work, for up to that many seconds.
+  void (*start)(endpoint *self, transfer_batch *batch);
+  cot_status (*finish)(endpoint *self, transfer_batch *batch);
+  void (*advance)(endpoint *self, transfer_batch *batch, double seconds);
+
+  // Any thread may call these. `locate` checks that the argument `name` lies in this rank's symmetric memory,
+  // and gives the address of that rank's copy, or NULL. `access` makes the same check.
+  cot_status (*locate)(endpoint *self, const char *name, const void *memory, size_t bytes, int rank,
+                       void **out);
+  cot_status (*access)(endpoint *self, const remote_access *access);
 
   // Any thread may call these, and they never wait. The first failure sticks, and reaches every rank.
   void (*fail)(endpoint *self, cot_status status, const char *message);

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,6 +16,9 @@ static void *symmetric_by_address;
 
 // Lets programs that never call cot_alloc skip the lock.
 static atomic_size_t symmetric_count;
+
+// Counts the symmetric mappings that have gone, each of which outdates what mapping_peek remembers.
+static _Atomic uint64_t symmetric_removals;
 
 static int order(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
 
@@ -98,6 +102,32 @@ mapping *mapping_containing(const void *start, size_t bytes) {
   return map;
 }
 
+const mapping *mapping_peek(const void *address) {
+  static _Thread_local struct {
+    uintptr_t base;
+    size_t bytes;
+    uint64_t removals;
+    const mapping *map;
+  } recent[4];
+  uint64_t removals = atomic_load(&symmetric_removals);
+  for (size_t i = 0; i < LENGTH_OF(recent); i++) {
+    if ((uintptr_t)address - recent[i].base < recent[i].bytes && recent[i].removals == removals)
+      return recent[i].map;
+  }
+  process_lock();
+  const mapping *map =
+      find(&(mapping){.base = (char *)address, .bytes = 1}, &symmetric_by_address, compare_addresses);
+  if (map) {
+    memmove(recent + 1, recent, sizeof recent - sizeof recent[0]);
+    recent[0].base = (uintptr_t)map->base;
+    recent[0].bytes = map->bytes;
+    recent[0].removals = removals;
+    recent[0].map = map;
+  }
+  process_unlock();
+  return map;
+}
+
 void mapping_release(mapping *map) {
   if (!map) return;
   process_lock();
@@ -106,6 +136,7 @@ void mapping_release(mapping *map) {
   if (last && map->symmetric) {
     tdelete(map, &symmetric_by_address, compare_addresses);
     atomic_fetch_sub(&symmetric_count, 1);
+    atomic_fetch_add(&symmetric_removals, 1);
   }
   process_unlock();
   if (!last) return;

@@ -28,4 +28,7 @@ cot_status mapping_open(mapping wanted, int descriptor, mapping **out);
 mapping *mapping_find(mapping_key key);
 mapping *mapping_containing(const void *start, size_t bytes);
 
+// mapping_containing without a reference, and usually without a lock, for memory that the caller keeps alive.
+const mapping *mapping_peek(const void *address);
+
 void mapping_release(mapping *map);

@@ -76,3 +76,12 @@ void describe_missing(const group_table *table, bool (*missing)(const void *cont
     told++;
   }
 }
+
+void describe_awaited_source(const host_group *group, int source, text *out) {
+  if (source < 0) {
+    text_append(out, " on rank %d has heard from no rank", group->rank);
+    return;
+  }
+  text_append(out, " on rank %d is missing rank %d; ", group->rank, source);
+  describe_member(group->table, source, out);
+}

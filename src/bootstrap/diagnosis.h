@@ -16,3 +16,6 @@ void describe_member(const group_table *table, int rank, text *out);
 // first few.
 void describe_missing(const group_table *table, bool (*missing)(const void *context, int rank),
                       const void *context, bool detailed, text *out);
+
+// Completes the name of a wait with " on rank 0 is missing rank 2; ...". `source` may be COT_ANY_RANK.
+void describe_awaited_source(const host_group *group, int source, text *out);

@@ -1,5 +1,6 @@
 #include "bootstrap/group.h"
 
+#include <coterie/transfer.h>
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
@@ -13,8 +14,10 @@
 #include "base/shared_file.h"
 #include "bootstrap/diagnosis.h"
 
-// File ranges start on this boundary, so that large ones can be backed by huge pages.
-enum { RANGE_ALIGNMENT = 2 << 20 };
+    // File ranges start on this boundary, so that large ones can be backed by huge pages.
+    enum {
+      RANGE_ALIGNMENT = 2 << 20
+    };
 
 static size_t common_offset(int size) {
   return round_up(sizeof(group_table) + (size_t)size * sizeof(member), shared_file_page_bytes());
@@ -86,15 +89,23 @@ cot_status group_enter(host_group *group, const invitation *invited, group_areas
   return COT_OK;
 }
 
-void group_close(host_group *group, bool inherited) {
-  if (!inherited && group->keeper.word) {
-    atomic_store(&group->self->left, true);
-    life_end(&group->keeper);
-    bell_ring(&group->self->stepped);
-    bell_ring(&group->table->changed);
+static void wake_all(host_group *group) {
+  bell_ring(&group->table->changed);
+  for (int rank = 0; rank < group->size; rank++) {
+    bell_ring(&group->table->members[rank].stepped);
+    bell_ring(&group->table->members[rank].mail);
   }
-  mapping_release(group->map);
 }
+
+void group_leave(host_group *group) {
+  if (!group->keeper.word) return;
+  atomic_store(&group->self->left, true);
+  life_end(&group->keeper);
+  bell_ring(&group->self->stepped);
+  bell_ring(&group->table->changed);
+}
+
+void group_close(host_group *group) { mapping_release(group->map); }
 
 uint64_t group_reserve(host_group *group, size_t bytes) {
   return atomic_fetch_add(&group->table->file_end, round_up(bytes, RANGE_ALIGNMENT));
@@ -109,8 +120,7 @@ void group_report(host_group *group, cot_status status, const char *message) {
   // with the load in group_status.
   int none = 0;
   atomic_compare_exchange_strong(&group->table->failed, &none, group->rank + 1);
-  bell_ring(&group->table->changed);
-  for (int rank = 0; rank < group->size; rank++) bell_ring(&group->table->members[rank].stepped);
+  wake_all(group);
 }
 
 static bell *not_failed(void *context) {
@@ -145,6 +155,17 @@ cot_status group_check_rank(const host_group *group, int rank) {
   text message = {0};
   describe_member(group->table, rank, &message);
   return FAIL(COT_PEER_LOST, "%s", message.chars);
+}
+
+cot_status group_check_source(const host_group *group, int source) {
+  if (source != COT_ANY_RANK) return group_check_rank(group, source);
+  int departed = 0;
+  for (int rank = 0; rank < group->size; rank++) {
+    const member *peer = &group->table->members[rank];
+    if (!member_gone(peer)) continue;
+    if (!atomic_load(&peer->left) || ++departed == group->size - 1) return group_check_rank(group, rank);
+  }
+  return COT_OK;
 }
 
 cot_status group_check(const host_group *group) {

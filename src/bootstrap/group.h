@@ -33,6 +33,9 @@ typedef struct {
 
 typedef struct {
   alignas(CACHE_LINE_PAIR) bell stepped;  // rings when this rank does its part of a call, and on failure
+  bell mail;     // rings when a message, a signal or room to send has come for this rank, and on failure
+  bell summons;  // wakes this rank's background thread
+  atomic_bool summoned;
   life_word life;
   atomic_bool joined;
   atomic_bool left;
@@ -97,8 +100,9 @@ cot_status group_open(host_group *group, const invitation *invited, group_areas 
 // Takes this rank's place in the table. The last to do so forms the group.
 cot_status group_enter(host_group *group, const invitation *invited, group_areas areas);
 
-// Leaves, if this process had entered, and unmaps. Safe on a zeroed group and in a forked child.
-void group_close(host_group *group, bool inherited);
+// Leaves, if this rank had entered; then unmaps. Both are safe on a zeroed group. A forked child only closes.
+void group_leave(host_group *group);
+void group_close(host_group *group);
 
 // Reserves a range of the shared file, and returns its offset. The pages are not yet committed.
 uint64_t group_reserve(host_group *group, size_t bytes);
@@ -122,6 +126,10 @@ bool member_gone(const member *peer);
 
 // COT_PEER_LOST if that rank is gone.
 cot_status group_check_rank(const host_group *group, int rank);
+
+// COT_PEER_LOST if nothing more will come from `source`. For COT_ANY_RANK that is so once all others have
+// left, and is assumed once one has died.
+cot_status group_check_source(const host_group *group, int source);
 
 // The group's failure, or COT_PEER_LOST if any rank is gone.
 cot_status group_check(const host_group *group);

@@ -28,7 +28,7 @@ static void *keep(void *context) {
   atomic_store(keeper->word, watched ? (uint32_t)gettid() : LIFE_UNWATCHED);
   bell_ring(&keeper->changed);
   wait_until(&(wait_kind){.pending = not_released, .idle = true}, keeper, unlimited);
-  atomic_store(keeper->word, FUTEX_OWNER_DIED);
+  if (keeper->job) keeper->job(keeper->job_context);
   return NULL;
 }
 
@@ -40,10 +40,27 @@ cot_status life_begin(life_keeper *keeper, life_word *word) {
   return status;
 }
 
-void life_end(life_keeper *keeper) {
-  if (!keeper->word) return;
+static void release(life_keeper *keeper) {
   atomic_store(&keeper->released, true);
   bell_ring(&keeper->changed);
-  pthread_join(keeper->thread, NULL);
+}
+
+void life_assign(life_keeper *keeper, void (*job)(void *context), void *context) {
+  keeper->job = job;
+  keeper->job_context = context;
+  release(keeper);
+}
+
+void life_end(life_keeper *keeper) {
+  if (!keeper->word) return;
+  release(keeper);
+  if (pthread_equal(pthread_self(), keeper->thread)) {
+    // The list will be freed before this thread ends.
+    syscall(SYS_set_robust_list, NULL, sizeof keeper->list);
+    pthread_detach(keeper->thread);
+  } else {
+    pthread_join(keeper->thread, NULL);
+  }
+  atomic_store(keeper->word, FUTEX_OWNER_DIED);
   keeper->word = NULL;
 }

@@ -19,14 +19,20 @@ typedef struct {
   pthread_t thread;
   struct robust_list_head list;
   struct robust_list entry;
-  atomic_bool released;
+  void (*job)(void *context);
+  void *job_context;
+  atomic_bool released;  // to do its job, if it has one, and then to end
   bell changed;
 } life_keeper;
 
 // Returns once the word is set. `keeper` is zeroed, and must stay where it is until life_end.
 cot_status life_begin(life_keeper *keeper, life_word *word);
 
-// Marks the word and ends the thread. Does nothing unless life_begin succeeded.
+// Has the thread run `job`, rather than sleep, for the rest of its life. The job may free the keeper.
+void life_assign(life_keeper *keeper, void (*job)(void *context), void *context);
+
+// Ends the thread, whose job must be returning, and marks the word. The job itself may call this. Does
+// nothing unless life_begin succeeded.
 void life_end(life_keeper *keeper);
 
 static inline bool life_over(uint32_t word) { return word & FUTEX_OWNER_DIED; }

@@ -78,15 +78,21 @@ cot_status cot_comm_status(cot_comm *comm) {
 }
 
 void comm_release(cot_comm *comm) {
-  if (reference_drop(&comm->references)) free(comm);
+  if (!reference_drop(&comm->references)) return;
+  comm->endpoint->backend->release(comm->endpoint, comm->generation != process_generation);
+  free(comm);
 }
 
 void cot_comm_destroy(cot_comm *comm) {
   if (!comm) return;
-  bool inherited = comm->generation != process_generation;
   cancel_unlisten(&comm->on_cancel);
-  if (!inherited) ordering_cancel(comm);
-  comm->endpoint->backend->leave(comm->endpoint, inherited);
+  if (comm->generation == process_generation) {
+    ordering_cancel(comm);
+    comm->endpoint->backend->leave(comm->endpoint);
+  } else {
+    // Whatever else held references stayed with the parent.
+    atomic_store(&comm->references, 1);
+  }
   comm_release(comm);
   trace_flush();
 }

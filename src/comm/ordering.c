@@ -85,29 +85,30 @@ static void point_at_lists(collective *call, size_t size, const size_t *packed) 
   }
 }
 
-static cot_status run_in_turn(queued_call *queued, const failure *earlier) {
-  cot_comm *comm = queued->place.comm;
-  if (earlier) {
-    comm_fail(comm, earlier->status, "skipped call %" PRIu64 ", since its stream had failed: %s",
-              queued->call.signature.number, earlier->message);
-    return earlier->status;
-  }
-  TRY(wait_for_turn(queued->place));
-  point_at_lists(&queued->call, (size_t)comm->size, queued->long_lists ? queued->long_lists : queued->lists);
-  return ordering_run(comm, &queued->call);
+cot_status ordering_enter(cot_comm *comm, const failure *earlier, const char *what) {
+  // Either ordering_cancel sees this count, or we see its flag.
+  atomic_fetch_add(&comm->running, 1);
+  if (!earlier) return check_destroyed(comm);
+  if (!atomic_load(&comm->destroyed))
+    comm_fail(comm, earlier->status, "skipped %s, since its stream had failed: %s", what, earlier->message);
+  return failure_raise(earlier);
+}
+
+void ordering_exit(cot_comm *comm) {
+  atomic_fetch_sub(&comm->running, 1);
+  bell_ring(&comm->order_changed);
 }
 
 static cot_status run_queued(void *arguments, const failure *earlier) {
   queued_call *queued = arguments;
   cot_comm *comm = queued->place.comm;
-  // Either ordering_cancel sees this count, or we see its flag.
-  atomic_fetch_add(&comm->running, 1);
-  cot_status status = check_destroyed(comm);
-  if (status == COT_OK) status = run_in_turn(queued, earlier);
+  point_at_lists(&queued->call, (size_t)comm->size, queued->long_lists ? queued->long_lists : queued->lists);
+  cot_status status = ordering_enter(comm, earlier, operation_name(queued->call.op));
+  if (status == COT_OK) status = wait_for_turn(queued->place);
+  if (status == COT_OK) status = ordering_run(comm, &queued->call);
   if (status != COT_OK && check_destroyed(comm) != COT_OK) status = COT_CANCELLED;
   atomic_fetch_add(&comm->dequeued, 1);
-  atomic_fetch_sub(&comm->running, 1);
-  bell_ring(&comm->order_changed);
+  ordering_exit(comm);
   free(queued->long_lists);
   comm_release(comm);
   return status;
@@ -147,6 +148,7 @@ void ordering_cancel(cot_comm *comm) {
   atomic_store(&comm->destroyed, true);
   if (atomic_load(&comm->dequeued) != comm->queued)
     comm_fail(comm, COT_PEER_LOST, "has left, with calls still queued");
+  comm->endpoint->backend->interrupt(comm->endpoint);
   bell_ring(&comm->order_changed);
   wait_until(&(wait_kind){.pending = call_running}, comm, (wait_limits){INFINITY, true});
 }

@@ -38,5 +38,10 @@ static inline cot_status ordering_run_now(cot_comm *comm, collective *call) {
 // Numbers a checked call and queues a copy of it.
 cot_status ordering_enqueue(cot_comm *comm, const collective *call, cot_stream *stream);
 
+// These bracket a stream's work on the communicator. The work goes ahead only after COT_OK. If the stream has
+// failed, so does the communicator, since peers would wait for `what` in vain.
+cot_status ordering_enter(cot_comm *comm, const failure *earlier, const char *what);
+void ordering_exit(cot_comm *comm);
+
 // Cancels what is queued. When it returns, no stream is using the endpoint, and none will.
 void ordering_cancel(cot_comm *comm);

@@ -32,3 +32,12 @@ ALWAYS_INLINE void copy_result(const shm_endpoint *shm, char *dst, const char *s
     copy_bytes(dst, src, bytes);
   }
 }
+
+ALWAYS_INLINE void copy_outbound(copy_habit *habit, const kernel_table *kernels, char *dst, const char *src,
+                                 size_t bytes) {
+  if (bytes < OUTBOUND_TIMED_FROM) {
+    copy_bytes(dst, src, bytes);
+  } else {
+    outbound_copy(habit, kernels, dst, src, bytes);
+  }
+}

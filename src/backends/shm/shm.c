@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "backends/shm/algorithms.h"
+#include "backends/shm/one_sided.h"
 #include "backends/shm/symmetric.h"
+#include "base/reference.h"
 #include "base/shared_file.h"
 #include "bootstrap/meeting.h"
 #include "bootstrap/roll_call.h"
-
-static shm_endpoint *shm_of(endpoint *self) { return (shm_endpoint *)self; }
 
 static void describe(cot_fact_callback *callback, void *context) {
   callback(context, "backend shm", "available", "it needs only memfd_create and an abstract Unix socket");
@@ -17,12 +17,37 @@ static void describe(cot_fact_callback *callback, void *context) {
            "process_vm_readv is not used: it is slower than staging, and needs ptrace rights");
 }
 
-static void leave(endpoint *self, bool inherited) {
-  shm_endpoint *shm = shm_of(self);
-  group_close(&shm->group, inherited);
+static void free_endpoint(shm_endpoint *shm) {
+  group_close(&shm->group);
   free(shm->sources);
   free(shm->views);
   free(shm);
+}
+
+static void release(endpoint *self, bool inherited) {
+  shm_endpoint *shm = shm_of(self);
+  // The fork may have caught another thread in the middle of changing the mailbox.
+  if (!inherited && !reference_drop(&shm->references)) return;
+  if (!inherited) mailbox_destroy(&shm->mail);
+  free_endpoint(shm);
+}
+
+static void serve(void *context) {
+  mail_serve(context);
+  release(context, false);
+}
+
+static void interrupt(endpoint *self) {
+  shm_endpoint *shm = shm_of(self);
+  atomic_store(&shm->closing, true);
+  bell_ring(&shm->group.self->mail);
+  bell_ring(&shm->group.self->summons);
+}
+
+static void leave(endpoint *self) {
+  shm_endpoint *shm = shm_of(self);
+  mailbox_cancel(shm);
+  group_leave(&shm->group);
 }
 
 static cot_status set_up(shm_endpoint *shm, const invitation *invited) {
@@ -30,10 +55,12 @@ static cot_status set_up(shm_endpoint *shm, const invitation *invited) {
   shm->sources = calloc(ranks, sizeof *shm->sources);
   shm->views = calloc(ranks, sizeof *shm->views);
   if (!shm->sources || !shm->views) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  TRY(mailbox_init(&shm->mail, invited->size));
   TRY(kernels_select(&shm->kernels, NULL));
   // The two rings lie on separate pages, so that reading one never prefetches the other.
   size_t ring_bytes = round_up(ranks * sizeof(slot), shared_file_page_bytes());
-  group_areas areas = {.common_bytes = 2 * ring_bytes, .bytes_per_rank = 2 * tuning_row_bytes(invited->size)};
+  group_areas areas = {.common_bytes = 2 * ring_bytes + ranks * links_door_bytes(invited->size),
+                       .bytes_per_rank = 2 * tuning_row_bytes(invited->size)};
   host_group *group = &shm->group;
   TRY(meeting_attend(group, invited, areas));
 
@@ -43,6 +70,8 @@ static cot_status set_up(shm_endpoint *shm, const invitation *invited) {
   shm->size = invited->size;
   shm->slots[0] = (slot *)group->common_area;
   shm->slots[1] = (slot *)(group->common_area + ring_bytes);
+  shm->doors = group->common_area + 2 * ring_bytes;
+  shm->timeout = invited->limits.timeout;
   shm->tuned = tuning_for(group, shm->base.crowded);
   shm->one_process = true;
   for (size_t rank = 0; rank < ranks; rank++) {
@@ -52,15 +81,19 @@ static cot_status set_up(shm_endpoint *shm, const invitation *invited) {
 }
 
 static cot_status join(const invitation *invited, endpoint **out) {
-  shm_endpoint *shm = calloc(1, sizeof *shm);
+  shm_endpoint *shm = aligned_alloc(alignof(shm_endpoint), sizeof *shm);
   if (!shm) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  *shm = (shm_endpoint){.references = 1};
   cot_status status = set_up(shm, invited);
-  if (status == COT_OK) {
-    *out = &shm->base;
-  } else {
-    leave(&shm->base, false);
+  if (status != COT_OK) {
+    group_leave(&shm->group);
+    release(&shm->base, false);
+    return status;
   }
-  return status;
+  reference_add(&shm->references);
+  life_assign(&shm->group.keeper, serve, shm);
+  *out = &shm->base;
+  return COT_OK;
 }
 
 static inline cot_status begin_call(shm_endpoint *shm, const collective *call) {
@@ -93,6 +126,14 @@ static cot_status alloc(endpoint *self, const collective *call, void **out) {
   return failure_raise(&refusal);
 }
 
+static void start(endpoint *self, transfer_batch *batch) { mailbox_start(shm_of(self), batch); }
+
+static cot_status finish(endpoint *self, transfer_batch *batch) { return mail_finish(shm_of(self), batch); }
+
+static void advance(endpoint *self, transfer_batch *batch, double seconds) {
+  mail_advance(shm_of(self), batch, seconds);
+}
+
 static void fail(endpoint *self, cot_status status, const char *message) {
   group_report(&shm_of(self)->group, status, message);
 }
@@ -112,13 +153,21 @@ static cot_status check_rank(endpoint *self, uint32_t round, int rank) {
 
 const backend shm_backend = {
     .name = "shm",
-    .abilities = COT_ABILITY_HOST_MEMORY | COT_ABILITY_SYMMETRIC_MEMORY | COT_ABILITY_SHRINK,
+    .abilities = COT_ABILITY_HOST_MEMORY | COT_ABILITY_SYMMETRIC_MEMORY | COT_ABILITY_SHRINK |
+                 COT_ABILITY_SEND_RECV | COT_ABILITY_ONE_SIDED,
     .describe = describe,
     .join = join,
+    .interrupt = interrupt,
     .leave = leave,
+    .release = release,
     .run = run,
     .alloc = alloc,
     .free = symmetric_free,
+    .start = start,
+    .finish = finish,
+    .advance = advance,
+    .locate = symmetric_locate,
+    .access = one_sided_run,
     .fail = fail,
     .status = status,
     .roll_call = take_roll,

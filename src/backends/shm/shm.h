@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/shm/mailbox.h"
 #include "backends/shm/tuning.h"
 #include "bootstrap/group.h"
 #include "kernels/kernels.h"
@@ -46,7 +47,7 @@ typedef struct {
   mapping *pinned;
 } peer_view;
 
-typedef struct {
+struct shm_endpoint {
   endpoint base;
   int rank;
   int size;
@@ -61,4 +62,32 @@ typedef struct {
   bool one_process;
   tuning tuned;
   host_group group;
-} shm_endpoint;
+
+  // Any thread may use these.
+  alignas(CACHE_LINE) mailbox mail;
+  char *doors;     // each rank's mailbox_door
+  double timeout;  // of transfers and signals; a collective brings its own
+  atomic_bool closing;
+  atomic_size_t references;  // the communicator's and the background thread's
+};
+
+static inline shm_endpoint *shm_of(endpoint *self) { return (shm_endpoint *)self; }
+
+// COT_OK unless the communicator has failed or is being destroyed.
+static inline cot_status shm_status(const shm_endpoint *shm) {
+  if (UNLIKELY(atomic_load(&shm->closing)))
+    return FAIL(COT_CANCELLED, "the communicator was destroyed with this still in flight");
+  return group_failed(&shm->group) ? group_status(&shm->group) : COT_OK;
+}
+
+// Fails the group with `status` and this thread's message, and returns shm_status. A rank that is leaving
+// fails only its own work, since its peers may still finish theirs.
+static inline cot_status shm_fail(shm_endpoint *shm, cot_status status) {
+  return atomic_load(&shm->closing) ? shm_status(shm) : group_fail(&shm->group, status);
+}
+
+// For a wait that concerns this rank alone, so that its threads warn once about each `stall`.
+static inline bool shm_claim_own_warning(shm_endpoint *shm, uint64_t stall) {
+  return group_claim_warning(&shm->group,
+                             UINT64_C(1) << 62 | (uint64_t)shm->rank << 48 | (stall & UINT32_MAX));
+}

@@ -10,7 +10,9 @@
 
 // It starts as zeros. Every rank stores the same sizes.
 typedef struct {
+  atomic_size_t part_bytes;  // as asked for
   atomic_size_t part_stride;
+  atomic_size_t first_part;
   atomic_int size;
   atomic_int freed_count;
   atomic_bool freed[MOST_RANKS];
@@ -78,6 +80,8 @@ static cot_status commit_and_map(shm_endpoint *shm, allocation *made) {
   TRY(mapping_open(wanted, descriptor, &made->map));
   header *head = (header *)made->map->base;
   atomic_store(&head->part_stride, made->part_stride);
+  atomic_store(&head->part_bytes, shm->call->bytes);
+  atomic_store(&head->first_part, header_bytes());
   atomic_store(&head->size, shm->size);
   return COT_OK;
 }
@@ -107,6 +111,30 @@ cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out
   // After a refusal, nobody has the memory. After a failure, a rank that finished the last step may.
   if (status == COT_OK) shared_file_discard(descriptor, made.offset, header_bytes());
   return status;
+}
+
+cot_status symmetric_locate(endpoint *self, const char *name, const void *memory, size_t bytes, int rank,
+                            void **out) {
+  const shm_endpoint *shm = shm_of(self);
+  const mapping *map = mapping_peek(memory);
+  if (UNLIKELY(!map || map->key.file != shm->group.map->key.file)) {
+    return FAIL(COT_INVALID_ARGUMENT, "%s is not in memory from cot_alloc on this communicator", name);
+  }
+  const header *head = (const header *)map->base;
+  size_t stride = atomic_load(&head->part_stride);
+  size_t part_bytes = atomic_load(&head->part_bytes);
+  char *parts = map->base + atomic_load(&head->first_part);
+  size_t offset = (size_t)((const char *)memory - parts) - (size_t)shm->rank * stride;
+  if (UNLIKELY(offset >= stride || atomic_load(&head->freed[shm->rank]))) {
+    return FAIL(COT_INVALID_ARGUMENT,
+                "%s is not in this rank's own part of the symmetric memory, or that has been freed", name);
+  }
+  if (UNLIKELY(offset > part_bytes || bytes > part_bytes - offset)) {
+    return FAIL(COT_INVALID_ARGUMENT, "%s is out of range: %zu bytes at offset %zu of an allocation of %zu",
+                name, bytes, offset, part_bytes);
+  }
+  *out = parts + (size_t)rank * stride + offset;
+  return COT_OK;
 }
 
 // Returns whether `memory` is the start of a part that has not been freed before.

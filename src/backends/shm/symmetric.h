@@ -8,4 +8,7 @@
 // `refusal`.
 cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out, failure *refusal);
 
+cot_status symmetric_locate(endpoint *self, const char *name, const void *memory, size_t bytes, int rank,
+                            void **out);
+
 bool symmetric_free(void *memory);

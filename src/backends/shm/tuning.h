@@ -19,3 +19,8 @@ typedef struct {
 size_t tuning_row_bytes(int size);
 
 tuning tuning_for(const host_group *group, bool crowded);
+
+// A message goes in pieces, so that its sender's copy and its receiver's overlap.
+static inline size_t tuning_piece_bytes(size_t message_bytes) {
+  return message_bytes <= 32 << 10 ? 4 << 10 : message_bytes <= 256 << 10 ? 16 << 10 : 32 << 10;
+}

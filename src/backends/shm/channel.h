@@ -1,0 +1,106 @@
+// A one-way pipe between two ranks: a ring of one-line records, and a ring of bytes for what does not fit in
+// them.
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "backends/transfer.h"
+#include "base/compiler.h"
+
+enum { CHANNEL_RECORDS = 128, CHANNEL_DATA_BYTES = 256 << 10, RECORD_PAYLOAD_BYTES = 32 };
+
+typedef enum {
+  RECORD_EAGER,   // opens a message, and carries its first piece
+  RECORD_OFFER,   // announces a message too long to be sent before its receive is posted
+  RECORD_ACCEPT,  // travels the other way, and asks for the message with that ticket
+  RECORD_PIECE,   // continues the open message, or else opens the oldest accepted one
+} record_kind;
+
+typedef struct {
+  alignas(CACHE_LINE) _Atomic uint64_t number;  // from 1; written last
+  uint64_t count;
+  int32_t tag;
+  uint32_t ticket;
+  uint32_t piece_bytes;
+  uint8_t kind;
+  uint8_t dtype;
+  alignas(8) char payload[RECORD_PAYLOAD_BYTES];
+} record;
+
+_Static_assert(sizeof(record) == CACHE_LINE, "a short message is one cache line");
+
+typedef struct {
+  // What the receiver has finished with. It tells only now and then, and the sender asks only when out of
+  // room.
+  alignas(CACHE_LINE_PAIR) _Atomic uint64_t freed_records;
+  _Atomic uint64_t freed_bytes;
+  alignas(CACHE_LINE_PAIR) record records[CHANNEL_RECORDS];
+  char data[CHANNEL_DATA_BYTES];
+} channel;
+
+// One side's view of a channel.
+typedef struct {
+  channel *shared;
+  uint64_t records, bytes;              // written or read so far
+  uint64_t freed_records, freed_bytes;  // as last heard or told
+} channel_end;
+
+static inline record *channel_record(const channel_end *end) {
+  return &end->shared->records[end->records % CHANNEL_RECORDS];
+}
+
+// Where the piece of the current record lies.
+static inline char *channel_piece(const channel_end *end, size_t bytes) {
+  return bytes <= RECORD_PAYLOAD_BYTES ? channel_record(end)->payload
+                                       : end->shared->data + end->bytes % CHANNEL_DATA_BYTES;
+}
+
+static inline void channel_skip(channel_end *end, size_t piece_bytes) {
+  end->records++;
+  if (piece_bytes > RECORD_PAYLOAD_BYTES) end->bytes += round_up(piece_bytes, CACHE_LINE);
+}
+
+static inline bool channel_fits(const channel_end *end, size_t bytes) {
+  return end->records - end->freed_records < CHANNEL_RECORDS &&
+         end->bytes + bytes - end->freed_bytes <= CHANNEL_DATA_BYTES;
+}
+
+// Whether the sender may fill the current record. `*bytes`, at most a quarter of the ring, is cut at the
+// ring's end.
+static inline bool channel_reserve(channel_end *end, size_t *bytes) {
+  *bytes = min_size(*bytes, CHANNEL_DATA_BYTES - end->bytes % CHANNEL_DATA_BYTES);
+  if (LIKELY(channel_fits(end, *bytes))) return true;
+  // These pair with the releases in channel_consume.
+  end->freed_records = atomic_load_explicit(&end->shared->freed_records, memory_order_acquire);
+  end->freed_bytes = atomic_load_explicit(&end->shared->freed_bytes, memory_order_acquire);
+  return channel_fits(end, *bytes);
+}
+
+static inline void channel_publish(channel_end *end, record_kind kind, size_t piece_bytes) {
+  record *written = channel_record(end);
+  written->kind = (uint8_t)kind;
+  written->piece_bytes = (uint32_t)piece_bytes;
+  // Pairs with the acquire in channel_peek.
+  atomic_store_explicit(&written->number, end->records + 1, memory_order_release);
+  channel_skip(end, piece_bytes);
+}
+
+// The receiver's next record, or NULL.
+static inline const record *channel_peek(const channel_end *end) {
+  const record *next = channel_record(end);
+  return atomic_load_explicit(&next->number, memory_order_acquire) == end->records + 1 ? next : NULL;
+}
+
+// Returns whether the sender has been told of new room. A sender that is out of room has more than a quarter
+// of a ring outstanding, so it is always told by the time that all has been read.
+static inline bool channel_consume(channel_end *end, size_t piece_bytes) {
+  channel_skip(end, piece_bytes);
+  if (end->records - end->freed_records < CHANNEL_RECORDS / 4 &&
+      end->bytes - end->freed_bytes < CHANNEL_DATA_BYTES / 4)
+    return false;
+  // These pair with the acquires in channel_reserve.
+  atomic_store_explicit(&end->shared->freed_records, end->freed_records = end->records, memory_order_release);
+  atomic_store_explicit(&end->shared->freed_bytes, end->freed_bytes = end->bytes, memory_order_release);
+  return true;
+}

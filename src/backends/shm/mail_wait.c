@@ -1,0 +1,169 @@
+// Waiting for transfers, and moving along those that nobody waits for.
+//
+// Waking a thread costs more than a short message does. So the background thread is woken only by the first
+// of a run of transfers, and then looks in every millisecond; it takes over when no caller has been by.
+#include <math.h>
+
+#include "backends/shm/shm.h"
+#include "bootstrap/diagnosis.h"
+
+#define NAP_SECONDS 0.001
+enum { NAPS_BEFORE_SLEEP = 50 };
+
+typedef struct {
+  shm_endpoint *shm;
+  transfer_batch *batch;  // NULL for the background thread
+  uint64_t caller_visits;
+} mail_waiter;
+
+static bool any_unattended(mailbox *box) {
+  pthread_mutex_lock(&box->lock);
+  bool any = box->unattended > 0;
+  pthread_mutex_unlock(&box->lock);
+  return any;
+}
+
+static const transfer_batch *own_batch(const mail_waiter *waiter) {
+  return waiter->batch && !waiter->batch->event ? waiter->batch : NULL;
+}
+
+// An event may also be failed by its stream, before the batch has started.
+static bool wait_over(const mail_waiter *waiter) {
+  const transfer_batch *batch = waiter->batch;
+  if (batch) return mailbox_done(batch) || (batch->event && event_is_done(batch->event));
+  mailbox *box = &waiter->shm->mail;
+  return atomic_load(&box->caller_visits) != waiter->caller_visits || !any_unattended(box);
+}
+
+static bell *unfinished(void *context) {
+  mail_waiter *waiter = context;
+  for (bool moved = true; moved && !wait_over(waiter);) {
+    moved = mailbox_pump(waiter->shm, waiter->batch ? PUMP_QUICK : PUMP_BACKGROUND, own_batch(waiter));
+  }
+  return wait_over(waiter) ? NULL : &waiter->shm->group.self->mail;
+}
+
+// A peer that has nothing in flight is not reading its channels, so its background thread must be called.
+static void summon_full_channels(shm_endpoint *shm) {
+  mailbox *box = &shm->mail;
+  pthread_mutex_lock(&box->lock);
+  for (int i = 0; i < box->link_count; i++) {
+    const peer_link *link = box->links[i];
+    if (!link->sending.first && !link->accepting.first) continue;
+    member *peer = &shm->group.table->members[link->peer];
+    atomic_store(&peer->summoned, true);
+    bell_ring(&peer->summons);
+  }
+  pthread_mutex_unlock(&box->lock);
+}
+
+// A failure completes the batch, which ends the wait.
+static cot_status check(void *context) {
+  mail_waiter *waiter = context;
+  mailbox_pump(waiter->shm, waiter->batch ? PUMP_CAREFUL : PUMP_BACKGROUND, NULL);
+  summon_full_channels(waiter->shm);
+  return COT_OK;
+}
+
+static uint64_t progress(void *context) {
+  return atomic_load(&((mail_waiter *)context)->shm->mail.records_moved);
+}
+
+static const transfer *oldest_unfinished(const mail_waiter *waiter) {
+  const transfer *oldest = NULL;
+  for (const transfer_batch *batch = waiter->shm->mail.batches; batch; batch = batch->next) {
+    if (waiter->batch ? batch != waiter->batch : !batch->event) continue;
+    for (size_t i = batch->count; i-- > 0;) {
+      if (batch->transfers[i].stage != STAGE_DONE) oldest = &batch->transfers[i];
+    }
+  }
+  return oldest;
+}
+
+static void describe(void *context, text *out) {
+  mail_waiter *waiter = context;
+  shm_endpoint *shm = waiter->shm;
+  pthread_mutex_lock(&shm->mail.lock);
+  const transfer *request = oldest_unfinished(waiter);
+  if (request) {
+    transfer_describe(request, out);
+    describe_awaited_source(&shm->group, request->peer, out);
+    // The commonest cause is a wrong tag.
+    for (const transfer *kept = shm->mail.unexpected.first; kept && request->direction == COT_RECV;
+         kept = kept->next) {
+      if (request->peer != COT_ANY_RANK && request->peer != kept->peer) continue;
+      text_append(out, "; a message from rank %d with tag %d has not been received", kept->peer, kept->tag);
+      break;
+    }
+  }
+  pthread_mutex_unlock(&shm->mail.lock);
+}
+
+static bool claim_warning(void *context) {
+  return shm_claim_own_warning(((mail_waiter *)context)->shm, progress(context));
+}
+
+static void wait_with_deadline(mail_waiter *waiter) {
+  wait_kind for_transfers = {.pending = unfinished,
+                             .check = check,
+                             .progress = progress,
+                             .describe = describe,
+                             .claim_warning = claim_warning,
+                             .idle = !waiter->batch};
+  shm_endpoint *shm = waiter->shm;
+  cot_status status = wait_until(&for_transfers, waiter, (wait_limits){shm->timeout, shm->base.crowded});
+  if (status == COT_OK) return;
+  shm_fail(shm, status);
+  // Another thread may be about to complete the batch, which must outlive that.
+  wait_until(&(wait_kind){.pending = unfinished}, waiter, (wait_limits){INFINITY, true});
+}
+
+cot_status mail_finish(shm_endpoint *shm, transfer_batch *batch) {
+  if (!mailbox_done(batch)) wait_with_deadline(&(mail_waiter){.shm = shm, .batch = batch});
+  return batch->failed ? shm_status(shm) : COT_OK;
+}
+
+// The deadline of a batch with an event is the background thread's business.
+void mail_advance(shm_endpoint *shm, transfer_batch *batch, double seconds) {
+  static const wait_kind for_event = {.pending = unfinished, .check = check};
+  if (seconds > 0) {
+    wait_until(&for_event, &(mail_waiter){.shm = shm, .batch = batch},
+               (wait_limits){seconds, shm->base.crowded});
+  } else {
+    mailbox_pump(shm, PUMP_QUICK, NULL);
+  }
+}
+
+static bell *not_summoned(void *context) {
+  shm_endpoint *shm = context;
+  return atomic_load(&shm->group.self->summoned) || atomic_load(&shm->closing) ? NULL
+                                                                               : &shm->group.self->summons;
+}
+
+static bell *not_needed(void *context) {
+  return atomic_load(&((shm_endpoint *)context)->mail.watched) ? NULL : not_summoned(context);
+}
+
+// Returns whether there was anything to do.
+static bool look_in(shm_endpoint *shm) {
+  mailbox *box = &shm->mail;
+  mail_waiter waiter = {.shm = shm, .caller_visits = atomic_load(&box->caller_visits)};
+  wait_until(&(wait_kind){.pending = not_summoned, .idle = true}, shm, (wait_limits){.timeout = NAP_SECONDS});
+  bool summoned = atomic_exchange(&shm->group.self->summoned, false);
+  if (!summoned && !any_unattended(box)) return false;
+  check(&waiter);
+  if (!wait_over(&waiter)) wait_with_deadline(&waiter);
+  return true;
+}
+
+void mail_serve(shm_endpoint *shm) {
+  mailbox *box = &shm->mail;
+  while (!atomic_load(&shm->closing)) {
+    wait_until(&(wait_kind){.pending = not_needed, .idle = true}, shm, (wait_limits){.timeout = INFINITY});
+    for (int quiet = 0; quiet < NAPS_BEFORE_SLEEP && !atomic_load(&shm->closing);)
+      quiet = look_in(shm) ? 0 : quiet + 1;
+    pthread_mutex_lock(&box->lock);
+    atomic_store(&box->watched, box->unattended > 0);
+    pthread_mutex_unlock(&box->lock);
+  }
+}

@@ -1,0 +1,55 @@
+// The descriptors of sends, receives and one-sided access.
+#pragma once
+
+#include <coterie/one_sided.h>
+
+#include "base/event.h"
+
+typedef struct transfer_batch transfer_batch;
+
+typedef struct transfer {
+  char *buffer;
+  size_t count;
+  size_t bytes;
+  cot_dtype dtype;
+  cot_direction direction;
+  int peer;  // COT_ANY_RANK until such a receive is matched
+  int tag;
+  int *sender;
+
+  // The backend's, from start to completion.
+  transfer_batch *batch;
+  struct transfer *next;
+  size_t moved;
+  uint32_t ticket;
+  uint8_t stage;
+} transfer;
+
+// Transfers that start together and complete together.
+struct transfer_batch {
+  transfer *transfers;
+  size_t count;
+  cot_event *event;  // the backend completes it; NULL if the caller blocks instead
+
+  atomic_bool done;  // false until the backend sets it
+
+  // The backend's, from start to completion.
+  transfer_batch *next, *previous;
+  size_t unfinished;
+  bool failed;
+};
+
+typedef enum { ACCESS_PUT, ACCESS_GET, ACCESS_WAIT, ACCESS_QUIET } access_kind;
+
+// One one-sided call. A bare signal is a put of no bytes.
+typedef struct {
+  access_kind kind;
+  int peer;
+  const char *src;
+  char *dst;
+  size_t bytes;
+  uint64_t *signal;  // or NULL
+  uint64_t value;
+  cot_signal_op op;
+  cot_comparison comparison;
+} remote_access;

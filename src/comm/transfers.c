@@ -1,0 +1,178 @@
+// The public sends and receives: each becomes a batch, which is checked and then started now or on a stream.
+#include <coterie/transfer.h>
+
+#include "base/clock.h"
+#include "base/options.h"
+#include "comm/check.h"
+#include "comm/ordering.h"
+#include "device/stream.h"
+
+// A batch that lives in its event's storage.
+typedef struct {
+  cot_comm *comm;  // holds a reference
+  transfer_batch batch;
+  transfer transfers[];
+} event_batch;
+
+ALWAYS_INLINE cot_status check_transfer(const cot_comm *comm, const cot_transfer *given, transfer *out) {
+  bool sends = given->direction == COT_SEND;
+  if (UNLIKELY(!sends && given->direction != COT_RECV))
+    return FAIL(COT_INVALID_ARGUMENT, "direction %d is not a cot_direction", (int)given->direction);
+  TRY(check_dtype(given->dtype));
+  if (sends || given->peer != COT_ANY_RANK) TRY(check_rank(comm, sends ? "target" : "source", given->peer));
+  if (UNLIKELY(given->tag < 0)) return FAIL(COT_INVALID_ARGUMENT, "tag is %d, not 0 or more", given->tag);
+  TRY(check_count(given->count, given->dtype, 1, &out->bytes));
+  out->buffer = sends ? (char *)given->src : given->dst;
+  out->count = given->count;
+  out->dtype = given->dtype;
+  out->direction = given->direction;
+  out->peer = given->peer;
+  out->tag = given->tag;
+  out->sender = given->sender;
+  return check_buffer(sends ? "src" : "dst", (extent){(uintptr_t)out->buffer, out->bytes}, given->dtype);
+}
+
+static void lend_thread(cot_event *event, double seconds) {
+  event_batch *held = event_storage(event);
+  held->comm->endpoint->backend->advance(held->comm->endpoint, &held->batch, seconds);
+}
+
+static void poll_batch(cot_event *event) { lend_thread(event, 0); }
+
+static void release_batch(cot_event *event) { comm_release(((event_batch *)event_storage(event))->comm); }
+
+static void start(cot_comm *comm, event_batch *held) {
+  if (held->batch.count == 0) {
+    event_complete(held->batch.event, COT_OK, "");
+  } else {
+    comm->endpoint->backend->start(comm->endpoint, &held->batch);
+  }
+}
+
+// The backend refuses a batch that starts after the communicator has been destroyed, so this need not hold up
+// the destroyer, which may be a callback that the start sets off.
+static cot_status start_queued(void *arguments, const failure *earlier) {
+  event_batch *held = *(event_batch **)arguments;
+  cot_status status = ordering_enter(held->comm, earlier, "a send or receive");
+  ordering_exit(held->comm);
+  if (status == COT_OK) {
+    // The event keeps the communicator's structure, which the backend is still using when it completes the
+    // event.
+    cot_event *event = cot_event_retain(held->batch.event);
+    start(held->comm, held);
+    cot_event_release(event);
+  } else {
+    event_complete(held->batch.event, status, cot_last_error());
+  }
+  return COT_OK;
+}
+
+static cot_status read_list(const cot_comm *comm, const cot_transfer *list, size_t count, transfer *out) {
+  const char *at = (const char *)list;
+  for (size_t i = 0; i < count; i++) {
+    enum { FIRST_SIZE = SIZE_THROUGH(cot_transfer, sender) };
+    cot_transfer given;
+    cot_status status = options_read(at, "cot_transfer", FIRST_SIZE, &given, sizeof given);
+    if (status == COT_OK) status = check_transfer(comm, &given, &out[i]);
+    if (status != COT_OK) return FAIL(status, "transfers[%zu]: %s", i, cot_last_error());
+    at += given.struct_size ? given.struct_size : FIRST_SIZE;
+  }
+  return COT_OK;
+}
+
+static cot_status create_batch(cot_comm *comm, size_t count, event_batch **out) {
+  static const event_driver driver = {poll_batch, lend_thread, release_batch};
+  cot_event *event = NULL;
+  TRY(event_create(&driver, sizeof(event_batch) + count * sizeof(transfer), &event));
+  event_batch *held = *out = event_storage(event);
+  held->comm = comm;
+  held->batch = (transfer_batch){.transfers = held->transfers, .count = count, .event = event};
+  return COT_OK;
+}
+
+static cot_status launch(cot_comm *comm, event_batch *held, cot_stream *stream, cot_event **out) {
+  cot_event *event = held->batch.event;
+  reference_add(&comm->references);
+  cot_status status = stream ? stream_enqueue(stream, start_queued, &held, sizeof(event_batch *)) : COT_OK;
+  if (status != COT_OK) {
+    event_discard(event);
+    comm_release(comm);
+    return status;
+  }
+  if (!stream) start(comm, held);
+  *out = event;
+  return COT_OK;
+}
+
+static cot_status check_call(const cot_comm *comm, const cot_stream *stream, cot_event **out) {
+  if (out) *out = NULL;
+  TRY(comm_check(comm));
+  if (UNLIKELY(stream && !out))
+    return FAIL(COT_INVALID_ARGUMENT, "out is NULL, but a transfer on a stream needs an event");
+  return COT_OK;
+}
+
+static COLD void trace_transfer(const transfer *done, int64_t begin) {
+  text detail = {0};
+  text_append(&detail, "%s[%zu], rank %d, tag %d", cot_dtype_name(done->dtype), done->count, done->peer,
+              done->tag);
+  trace_span("transfer", done->direction == COT_SEND ? "send" : "recv", detail.chars, begin);
+}
+
+ALWAYS_INLINE cot_status submit_one(cot_comm *comm, const cot_transfer *given, cot_stream *stream,
+                                    cot_event **out) {
+  transfer request;
+  TRY(check_call(comm, stream, out));
+  TRY(check_transfer(comm, given, &request));
+  if (out) {
+    event_batch *held = NULL;
+    TRY(create_batch(comm, 1, &held));
+    held->transfers[0] = request;
+    return launch(comm, held, stream, out);
+  }
+  int64_t begin = trace_enabled() ? clock_nanoseconds() : 0;
+  transfer_batch batch = {.transfers = &request, .count = 1};
+  endpoint *self = comm->endpoint;
+  self->backend->start(self, &batch);
+  cot_status status = self->backend->finish(self, &batch);
+  if (UNLIKELY(begin)) trace_transfer(&request, begin);
+  return status;
+}
+
+cot_status cot_send(cot_comm *comm, const void *src, size_t count, cot_dtype dtype, int target, int tag,
+                    cot_stream *stream, cot_event **out) {
+  cot_transfer given = {
+      .direction = COT_SEND, .dtype = dtype, .src = src, .count = count, .peer = target, .tag = tag};
+  return submit_one(comm, &given, stream, out);
+}
+
+cot_status cot_recv(cot_comm *comm, void *dst, size_t count, cot_dtype dtype, int source, int tag,
+                    int *sender, cot_stream *stream, cot_event **out) {
+  cot_transfer given = {
+      .direction = COT_RECV, .dtype = dtype, .dst = dst, .count = count, .peer = source, .tag = tag};
+  given.sender = sender;
+  return submit_one(comm, &given, stream, out);
+}
+
+cot_status cot_transfer_batch(cot_comm *comm, const cot_transfer *transfers, size_t count, cot_stream *stream,
+                              cot_event **out) {
+  enum { MOST_TRANSFERS = 1 << 24 };
+  TRY(check_call(comm, stream, out));
+  if (count && !transfers) return FAIL(COT_INVALID_ARGUMENT, "transfers is NULL");
+  if (count > MOST_TRANSFERS)
+    return FAIL(COT_INVALID_ARGUMENT, "count is %zu, but a batch has at most %d transfers", count,
+                MOST_TRANSFERS);
+  event_batch *held = NULL;
+  TRY(create_batch(comm, count, &held));
+  cot_status status = read_list(comm, transfers, count, held->transfers);
+  if (status != COT_OK) {
+    event_discard(held->batch.event);
+    return status;
+  }
+  if (out) return launch(comm, held, stream, out);
+  cot_event *event = NULL;
+  TRY(launch(comm, held, NULL, &event));
+  status = cot_event_wait(event);
+  cot_event_release(event);
+  return status;
+}
