@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/status.h"
 #include "support/reference.h"
 
 enum { GUARD_BYTES = 64, GUARD = 0xa5, FOR_ALL = JOB_MOST_RANKS };
@@ -22,6 +23,11 @@ static bool output_per_peer(operation op) {
 trial trial_draw(uint64_t seed, int size, size_t most_bytes) {
   trial test = {.seed = random_next(&seed), .op = (operation)(OP_BARRIER + random_below(&seed, OP_PERMUTE))};
   if (random_below(&seed, 4) == 0) test.op = OP_ALL_REDUCE;
+  if (random_below(&seed, 5) == 0) test.means = (trial_means)(BY_TRANSFERS + random_below(&seed, 3));
+  // Every pair that talks costs a channel.
+  if (test.means == BY_TRANSFERS && size > 32) test.means = BY_PUTS;
+  if (test.means != BY_COLLECTIVE)
+    test.op = test.means == BY_TRANSFERS ? OP_RAGGED_ALL_TO_ALL : OP_ALL_TO_ALL;
   do {
     test.dtype = (cot_dtype)random_below(&seed, DTYPE_COUNT);
     test.reduction = (cot_reduction)random_below(&seed, REDUCTION_COUNT);
@@ -161,6 +167,57 @@ static cot_status call(const layout *plan, cot_comm *comm, const void *src, void
   }
 }
 
+static cot_status call_by_transfers(const layout *plan, cot_comm *comm, const char *src, char *dst,
+                                    cot_stream *stream) {
+  const trial *test = plan->test;
+  cot_event *events[2 * JOB_MOST_RANKS] = {0};
+  size_t count = 2 * (size_t)plan->size;
+  // Each rank posts in an order of its own, so some messages come before their receives and some after.
+  size_t first = agreed(test, 'o', plan->rank, 0) % count;
+  cot_status status = COT_OK;
+  for (size_t i = 0; i < count && status == COT_OK; i++) {
+    size_t which = (first + i) % count;
+    int peer = (int)(which % (size_t)plan->size);
+    if (which < count / 2) {
+      const char *block = src ? src + plan->send_offsets[peer] * plan->element : NULL;
+      status =
+          cot_send(comm, block, plan->send_counts[peer], test->dtype, peer, test->root, stream, &events[i]);
+    } else {
+      char *block = dst ? dst + plan->recv_offsets[peer] * plan->element : NULL;
+      status = cot_recv(comm, block, plan->recv_counts[peer], test->dtype, peer, test->root, NULL, stream,
+                        &events[i]);
+    }
+  }
+  for (size_t i = 0; i < count && events[i]; i++) {
+    cot_status outcome = cot_event_wait(events[i]);
+    if (outcome != COT_OK) status = outcome;
+    cot_event_release(events[i]);
+  }
+  return status;
+}
+
+static cot_status call_one_sided(const layout *plan, cot_comm *comm, const char *src, char *dst,
+                                 uint64_t *signal, cot_stream *stream) {
+  const trial *test = plan->test;
+  size_t own = (size_t)plan->rank * test->count * plan->element;
+  *signal = 0;
+  TRY(cot_barrier(comm, stream));
+  for (int peer = 0; peer < plan->size; peer++) {
+    size_t theirs = (size_t)peer * test->count * plan->element;
+    if (test->means == BY_PUTS) {
+      TRY(cot_put_signal(comm, src + theirs, dst + own, test->count, test->dtype, signal, COT_SIGNAL_ADD, 1,
+                         peer, stream));
+    } else {
+      TRY(cot_get(comm, src + own, dst + theirs, test->count, test->dtype, peer, stream));
+      TRY(cot_signal(comm, signal, COT_SIGNAL_ADD, 1, peer, stream));
+    }
+  }
+  TRY(cot_signal_wait(comm, signal, COT_EQ, (uint64_t)plan->size, COT_ANY_RANK, stream));
+  // A peer that has failed reuses its memory, so what was got from it counts only if the communicator is
+  // still well.
+  return cot_barrier(comm, stream);
+}
+
 // One span of memory holds both buffers, between guards, so that one comparison checks everything.
 typedef struct {
   size_t src, dst, bytes;
@@ -171,11 +228,13 @@ static placement place(const layout *plan) {
   size_t src_bytes = plan->src_length * plan->element;
   size_t dst_bytes = plan->dst_length * plan->element;
   size_t alignment = dtype_table[test->dtype].alignment;
-  size_t start = GUARD_BYTES + agreed(test, 'a', plan->rank, 0) % 8 * alignment;
-  bool in_place = src_bytes && dst_bytes && agreed(test, 'p', plan->rank, 0) % 3 == 0 &&
+  int skew_of = test->means >= BY_PUTS ? FOR_ALL : plan->rank;
+  size_t start = GUARD_BYTES + agreed(test, 'a', skew_of, 0) % 8 * alignment;
+  bool in_place = test->means == BY_COLLECTIVE && src_bytes && dst_bytes &&
+                  agreed(test, 'p', plan->rank, 0) % 3 == 0 &&
                   (test->op != OP_RAGGED_ALL_TO_ALL || ragged_symmetric(test));
   if (!in_place) {
-    size_t dst = start + src_bytes + GUARD_BYTES + agreed(test, 'a', plan->rank, 1) % 8 * alignment;
+    size_t dst = start + src_bytes + GUARD_BYTES + agreed(test, 'a', skew_of, 1) % 8 * alignment;
     return (placement){start, dst, dst + dst_bytes + GUARD_BYTES};
   }
   size_t own_block = (size_t)plan->rank * test->count * plan->element;
@@ -218,6 +277,11 @@ cot_status trial_run(const trial_site *site, const trial *test) {
   uint64_t kinds = agreed(test, 'k', 0, 0) % 3;
   bool symmetric =
       at.bytes <= site->symmetric_bytes && (kinds == 2 ? agreed(test, 'm', plan.rank, 0) % 2 : kinds);
+  size_t signal_at = round_up(at.bytes, sizeof(uint64_t));
+  void *reachable = NULL;
+  bool one_sided = test->means >= BY_PUTS && signal_at + sizeof(uint64_t) <= site->symmetric_bytes &&
+                   cot_peer_address(site->comm, site->symmetric, plan.rank, &reachable) == COT_OK;
+  symmetric |= one_sided;
   char *memory = symmetric ? site->symmetric : malloc(at.bytes);
   char *wanted = malloc(at.bytes);
   require(memory && wanted);
@@ -227,8 +291,12 @@ cot_status trial_run(const trial_site *site, const trial *test) {
   model(&plan, wanted + at.dst);
 
   cot_stream *stream = agreed(test, 'q', plan.rank, 0) % 2 ? site->stream : NULL;
-  cot_status status = call(&plan, site->comm, plan.src_length ? memory + at.src : NULL,
-                           plan.dst_length ? memory + at.dst : NULL, stream);
+  const char *src = plan.src_length ? memory + at.src : NULL;
+  char *dst = plan.dst_length ? memory + at.dst : NULL;
+  cot_status status = one_sided ? call_one_sided(&plan, site->comm, memory + at.src, memory + at.dst,
+                                                 (uint64_t *)(memory + signal_at), stream)
+                      : test->means == BY_TRANSFERS ? call_by_transfers(&plan, site->comm, src, dst, stream)
+                                                    : call(&plan, site->comm, src, dst, stream);
   if (stream && status == COT_OK) {
     // The lists were copied, so spoiling them now must do no harm.
     memset(plan.send_offsets, 0xff, sizeof plan.send_offsets);

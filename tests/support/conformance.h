@@ -5,6 +5,14 @@
 #include "base/call.h"
 #include "support/job.h"
 
+// Sends, receives and one-sided access are tried by building a collective out of them.
+typedef enum {
+  BY_COLLECTIVE,
+  BY_TRANSFERS,  // for a ragged all-to-all
+  BY_PUTS,       // this and the next: for an all-to-all, where the site's memory is the communicator's own
+  BY_GETS,
+} trial_means;
+
 typedef struct {
   uint64_t seed;  // decides the data, the permute pairs, the ragged splits and each rank's kind of memory
   operation op;
@@ -12,6 +20,7 @@ typedef struct {
   cot_reduction reduction;
   int root;
   size_t count;
+  trial_means means;
 } trial;
 
 // What one rank brings to its trials.
