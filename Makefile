@@ -5,11 +5,13 @@
 #   make test       run every test
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
+#   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
 #   make install    install under PREFIX
 
 BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 60
 JOBS ?= $(shell nproc)
 VENV := $(BUILD)/venv
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
@@ -18,7 +20,7 @@ export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all run test lint compare install clean configure-tests
+.PHONY: all run test lint fuzz compare install clean configure-tests
 
 all:
 	@bash scripts/require build
@@ -49,6 +51,14 @@ lint: configure-tests $(VENV)/installed
 compare: all
 	@bash scripts/require compare
 	@python3 benchmarks/compare.py --build=$(BUILD) $(ARGS)
+
+fuzz:
+	@bash scripts/require build test fuzz
+	cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang-14 \
+	  -DCOTERIE_SANITIZE=address,undefined,fuzzer-no-link \
+	  -DCMAKE_C_FLAGS_RELEASE="-O1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
+	cmake --build $(BUILD)/fuzz --target fuzz_module fuzz_arrays
+	bash tests/hlo/fuzz/run $(BUILD)/fuzz $(FUZZ_SECONDS) module arrays
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -9,6 +9,8 @@ add_benchmark(device_coterie device.c)
 target_link_libraries(race_coterie PRIVATE coterie)
 target_link_libraries(setup_coterie PRIVATE coterie)
 target_link_libraries(device_coterie PRIVATE coterie)
+add_benchmark(hlo_read_coterie hlo_read.c)
+target_link_libraries(hlo_read_coterie PRIVATE coterie)
 
 # The peers that compare.py has installed. Intel MPI runs MPICH's binary.
 foreach(peer openmpi mpich)

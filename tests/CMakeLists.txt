@@ -17,3 +17,4 @@ endforeach()
 
 add_subdirectory(kernels)
 add_subdirectory(cli)
+add_subdirectory(hlo/fuzz)

@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__SANITIZE_ADDRESS__) || defined(COTERIE_FUZZING)
-enum { BLOCK_BYTES = 0 };  // a block for each allocation lets the sanitizer see an overrun
+// A block for each allocation lets the address sanitizer see an overrun.
+#if defined(__SANITIZE_ADDRESS__) || defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+enum { BLOCK_BYTES = 0 };
 #else
 enum { BLOCK_BYTES = 64 << 10 };
 #endif

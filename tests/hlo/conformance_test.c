@@ -3,7 +3,7 @@
 
 static void every_case_verifies(void **state) {
   (void)state;
-  glob_t cases = files_matching("conformance/cases/*.hlo", 202);
+  glob_t cases = files_matching("conformance/cases/*.hlo", CASE_COUNT);
   for (size_t i = 0; i < cases.gl_pathc; i++) {
     cot_hlo *module;
     assert_ok(cot_hlo_read(cases.gl_pathv[i], &module));

@@ -7,6 +7,8 @@
 #include "hlo/passes.h"
 #include "support/test.h"
 
+enum { CASE_COUNT = 202 };
+
 // The files of this folder that match `pattern`, of which there must be `count`. The caller calls globfree.
 static inline glob_t files_matching(const char *pattern, size_t count) {
   text path = {0};

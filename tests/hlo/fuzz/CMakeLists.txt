@@ -1,0 +1,10 @@
+# Every build compiles the targets; only that of `make fuzz` links them, with libFuzzer.
+foreach(target module arrays)
+  if(COTERIE_SANITIZE MATCHES fuzzer-no-link)
+    add_executable(fuzz_${target} ${target}.c $<TARGET_OBJECTS:coterie_objects>)
+    target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${target} OBJECT ${target}.c)
+  endif()
+  target_link_libraries(fuzz_${target} PRIVATE coterie_objects)
+endforeach()

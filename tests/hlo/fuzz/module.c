@@ -1,0 +1,42 @@
+// Reads, lists and verifies any bytes as a module, and holds a verified one to what hlo/passes.h promises.
+#include <stdlib.h>
+
+#include "hlo/passes.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition) {
+  if (!condition) abort();
+}
+
+static void check_instruction(const cot_hlo *module, const hlo_instruction *instruction) {
+  require(instruction->shape && instruction->result && instruction->opcode != HLO_OTHER);
+  if (instruction->phase != HLO_SYNC) require(instruction->partner);
+  if (instruction->phase == HLO_START) require(instruction->partner->partner == instruction);
+  if (instruction->opcode == HLO_CONSTANT) {
+    void *value = malloc(max_size(instruction->bytes, 1));
+    require(hlo_constant_read(module, instruction, value) == COT_OK);
+    free(value);
+  }
+  if (!hlo_communicates(instruction) || hlo_opcode_has_pairs(instruction->opcode)) return;
+  const hlo_collective *collective = instruction->collective;
+  int device_count = device_grid_size(module->grid);
+  int *members = malloc((size_t)device_count * sizeof *members);
+  int count = replica_groups_members(&collective->groups->list, collective->mode, module->grid,
+                                     device_count - 1, members);
+  require(count <= collective->group_size && (count || instruction->opcode == HLO_COLLECTIVE_BROADCAST));
+  for (int i = 0; i < count; i++) require(members[i] >= 0 && members[i] < device_count);
+  free(members);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  cot_hlo *module;
+  cot_status status = cot_hlo_parse(size ? (const char *)data : "", size, "m", &module);
+  if (status == COT_OK) status = cot_hlo_verify(module);
+  if (status != COT_OK) require(strncmp(cot_last_error(), "m:", 2) == 0);
+  for (size_t i = 0; status == COT_OK && i < module->entry->instruction_count; i++) {
+    check_instruction(module, module->entry->instructions[i]);
+  }
+  cot_hlo_destroy(module);
+  return 0;
+}
