@@ -1,9 +1,12 @@
 // Reads, lists and verifies any bytes as a module, and holds a verified one to what hlo/passes.h promises.
 #include <stdlib.h>
 
+#include "hlo/lexer.h"
 #include "hlo/passes.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
 
 static void require(bool condition) {
   if (!condition) abort();
@@ -39,4 +42,32 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   }
   cot_hlo_destroy(module);
   return 0;
+}
+
+static bool is_word_char(uint8_t c) {
+  return lexer_is_letter((char)c) || lexer_is_digit((char)c) || c == '-' || c == '.';
+}
+
+// The word at or behind `at`.
+static span word_near(const uint8_t *data, size_t size, size_t at) {
+  while (at < size && !is_word_char(data[at])) at++;
+  while (at && is_word_char(data[at - 1])) at--;
+  span word = {(const char *)data + at, 0};
+  while (at + word.length < size && is_word_char(data[at + word.length])) word.length++;
+  return word;
+}
+
+// Changed bytes seldom get past the parser. One word in the place of another often reaches the verifier.
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
+  char copy[64];
+  if (!size || rand_r(&seed) % 2) return LLVMFuzzerMutate(data, size, capacity);
+  span from = word_near(data, size, (size_t)rand_r(&seed) % size),
+       to = word_near(data, size, (size_t)rand_r(&seed) % size);
+  if (from.length > sizeof copy || size - to.length + from.length > capacity)
+    return LLVMFuzzerMutate(data, size, capacity);
+  memcpy(copy, from.chars, from.length);
+  size_t at = (size_t)(to.chars - (const char *)data);
+  memmove(data + at + from.length, data + at + to.length, size - at - to.length);
+  memcpy(data + at, copy, from.length);
+  return size - to.length + from.length;
 }
