@@ -12,13 +12,16 @@
 typedef void reduce_kernel(void *dst, const void *const *sources, int source_count, size_t count,
                            bool streaming);
 
-// memcpy with non-temporal stores, fenced before it returns.
+// Copies between buffers that do not overlap.
 typedef void copy_kernel(void *dst, const void *src, size_t bytes);
 
 typedef struct {
   const char *name;                                     // as COTERIE_ISA spells it
   reduce_kernel *reduce[DTYPE_COUNT][REDUCTION_COUNT];  // set exactly where dtype_reduces holds
-  copy_kernel *copy_streaming;
+  // The C library's memcpy uses `rep movsb` for our sizes, which on AMD is ten times slower at some
+  // alignments.
+  copy_kernel *copy;
+  copy_kernel *copy_streaming;  // with non-temporal stores, fenced before it returns
 } kernel_table;
 
 // The best table that this processor runs and COTERIE_ISA allows. Appends why to `reason`, unless that is

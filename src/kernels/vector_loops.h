@@ -155,5 +155,27 @@ ALWAYS_INLINE void reduce_pair(cot_dtype dtype, cot_reduction reduction, void *d
 
 #include "kernels/entries.h"
 
+ALWAYS_INLINE void copy_block(char *dst, const char *src) {
+  vector bits[BLOCK_VECTORS];
+  UNROLLED
+  for (size_t i = 0; i < BLOCK_VECTORS; i++) bits[i] = load(src + i * VECTOR_BYTES);
+  UNROLLED
+  for (size_t i = 0; i < BLOCK_VECTORS; i++) store(dst + i * VECTOR_BYTES, bits[i]);
+}
+
+// The first and last blocks overlap their neighbours, so that those between are whole cache lines of `dst`.
+static void copy(void *dst, const void *src, size_t bytes) {
+  if (bytes < BLOCK_BYTES) {
+    __builtin_memcpy(dst, src, bytes);
+    return;
+  }
+  size_t last = bytes - BLOCK_BYTES;
+  copy_block(dst, src);
+  for (size_t at = BLOCK_BYTES - (uintptr_t)dst % CACHE_LINE; at < last; at += BLOCK_BYTES) {
+    copy_block((char *)dst + at, (const char *)src + at);
+  }
+  copy_block((char *)dst + last, (const char *)src + last);
+}
+
 // The bitwise or of one source is a copy.
 static void copy_streaming(void *dst, const void *src, size_t bytes) { or_u8(dst, &src, 1, bytes, true); }

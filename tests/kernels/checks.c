@@ -242,7 +242,7 @@ static bool check_narrow_values(const kernel_table *table) {
 }
 static bool check_modes(const kernel_table *table) { return every_kernel(table, try_modes); }
 
-static bool check_copy(const kernel_table *table) {
+static bool try_copy(const kernel_table *table, copy_kernel *copy) {
   enum { LONGEST = 700 };
   static uint8_t src[CACHE_LINE + LONGEST];
   static uint8_t guarded[2 * GUARD_BYTES + CACHE_LINE + LONGEST];
@@ -252,7 +252,7 @@ static bool check_copy(const kernel_table *table) {
       memset(guarded, GUARD, sizeof guarded);
       uint8_t *dst = guarded + GUARD_BYTES + offset;
       const uint8_t *from = src + bytes % CACHE_LINE;
-      table->copy_streaming(dst, from, bytes);
+      copy(dst, from, bytes);
       if (memcmp(dst, from, bytes) == 0 && is_guard(dst - GUARD_BYTES, GUARD_BYTES) &&
           is_guard(dst + bytes, GUARD_BYTES))
         continue;
@@ -261,6 +261,10 @@ static bool check_copy(const kernel_table *table) {
     }
   }
   return true;
+}
+
+static bool check_copy(const kernel_table *table) {
+  return try_copy(table, table->copy) && try_copy(table, table->copy_streaming);
 }
 
 const kernel_check kernel_checks[KERNEL_CHECK_COUNT] = {

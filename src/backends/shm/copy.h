@@ -5,10 +5,10 @@
 
 #include "backends/shm/shm.h"
 
-// For the sizes that fit a slot, a call to memcpy would cost more than the copy.
-ALWAYS_INLINE void copy_bytes(char *dst, const char *src, size_t bytes) {
+// For the sizes that fit a slot, a call would cost more than the copy.
+ALWAYS_INLINE void copy_bytes(const shm_endpoint *shm, char *dst, const char *src, size_t bytes) {
   if (bytes > 16) {
-    memcpy(dst, src, bytes);
+    shm->kernels->copy(dst, src, bytes);
   } else if (bytes >= 8) {
     memcpy(dst, src, 8);
     memcpy(dst + bytes - 8, src + bytes - 8, 8);
@@ -29,15 +29,15 @@ ALWAYS_INLINE void copy_result(const shm_endpoint *shm, char *dst, const char *s
   if (streaming) {
     shm->kernels->copy_streaming(dst, src, bytes);
   } else {
-    copy_bytes(dst, src, bytes);
+    copy_bytes(shm, dst, src, bytes);
   }
 }
 
-ALWAYS_INLINE void copy_outbound(copy_habit *habit, const kernel_table *kernels, char *dst, const char *src,
+ALWAYS_INLINE void copy_outbound(const shm_endpoint *shm, copy_habit *habit, char *dst, const char *src,
                                  size_t bytes) {
   if (bytes < OUTBOUND_TIMED_FROM) {
-    copy_bytes(dst, src, bytes);
+    copy_bytes(shm, dst, src, bytes);
   } else {
-    outbound_copy(habit, kernels, dst, src, bytes);
+    outbound_copy(habit, shm->kernels, dst, src, bytes);
   }
 }

@@ -38,7 +38,7 @@ ALWAYS_INLINE void deliver(shm_endpoint *shm, const collective *call, const rout
 
 ALWAYS_INLINE cot_status exchange_in_slot(shm_endpoint *shm, const collective *call, const route *way,
                                           size_t input_bytes) {
-  if (way->offers) copy_bytes(step_draft(shm)->payload, call->src, input_bytes);
+  if (way->offers) copy_bytes(shm, step_draft(shm)->payload, call->src, input_bytes);
   TRY(open_call(shm, call, way));
   if (call->bytes == 0) return COT_OK;
   for (int from = way->first; from < way->end; from++) {
@@ -52,12 +52,12 @@ ALWAYS_INLINE cot_status exchange_in_slot(shm_endpoint *shm, const collective *c
 ALWAYS_INLINE void stage(shm_endpoint *shm, const collective *call, const route *way, size_t offset,
                          size_t bytes) {
   if (!way->per_peer) {
-    memcpy(staging_block(shm, shm->rank), call->src + offset, bytes);
+    copy_bytes(shm, staging_block(shm, shm->rank), call->src + offset, bytes);
     return;
   }
   for (int to = 0; to < shm->size; to++) {
     if (to != shm->rank)
-      memcpy(staging_lane(shm, shm->rank, to), call->src + (size_t)to * call->bytes + offset, bytes);
+      copy_bytes(shm, staging_lane(shm, shm->rank, to), call->src + (size_t)to * call->bytes + offset, bytes);
   }
 }
 

@@ -46,8 +46,7 @@ static bool write_record(shm_endpoint *shm, peer_link *link, transfer *send) {
   size_t piece = offers ? 0 : min_size(send->bytes - send->moved, tuning_piece_bytes(send->bytes));
   if (!channel_reserve(&link->out, &piece)) return false;
   if (piece)
-    copy_outbound(&link->habit, shm->kernels, channel_piece(&link->out, piece), send->buffer + send->moved,
-                  piece);
+    copy_outbound(shm, &link->habit, channel_piece(&link->out, piece), send->buffer + send->moved, piece);
   record *next = channel_record(&link->out);
   next->count = send->count;
   next->dtype = (uint8_t)send->dtype;
@@ -172,7 +171,7 @@ static cot_status read_records(shm_endpoint *shm, peer_link *link, bool drain) {
 static cot_status claim_unexpected(shm_endpoint *shm, transfer *receive, const transfer *kept) {
   TRY(match(shm, receive, kept->peer, kept->count, kept->dtype));
   if (kept->stage == STAGE_OFFERED) return accept_offer(shm, receive, kept->ticket);
-  copy_bytes(receive->buffer, kept->buffer, kept->moved);
+  copy_bytes(shm, receive->buffer, kept->buffer, kept->moved);
   receive->moved = kept->moved;
   if (receive->moved < receive->bytes) {
     shm->mail.by_rank[kept->peer]->filling = receive;

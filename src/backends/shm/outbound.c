@@ -1,7 +1,6 @@
 #include "backends/shm/outbound.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 #include "base/clock.h"
 
@@ -14,7 +13,7 @@ static void copy(const kernel_table *kernels, bool streaming, char *dst, const c
   if (streaming) {
     kernels->copy_streaming(dst, src, bytes);
   } else {
-    memcpy(dst, src, bytes);
+    kernels->copy(dst, src, bytes);
     atomic_thread_fence(memory_order_seq_cst);
   }
 }

@@ -34,8 +34,8 @@ static void stage(shm_endpoint *shm, const collective *call, size_t element, siz
   for (int to = 0; to < shm->size; to++) {
     size_t bytes = chunk_length(call->ragged.send_counts[to] * element, offset, shm->tuned.lane_bytes);
     if (to == shm->rank || bytes == 0) continue;
-    memcpy(staging_lane(shm, shm->rank, to), call->src + call->ragged.send_offsets[to] * element + offset,
-           bytes);
+    copy_bytes(shm, staging_lane(shm, shm->rank, to),
+               call->src + call->ragged.send_offsets[to] * element + offset, bytes);
   }
 }
 

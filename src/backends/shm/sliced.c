@@ -30,7 +30,8 @@ static slice slice_of(const chunk *part, int rank) {
 static void stage_slices(shm_endpoint *shm, const collective *call, const chunk *part) {
   for (int to = 0; to < shm->size; to++) {
     slice theirs = slice_of(part, to);
-    if (to != shm->rank) memcpy(staging_lane(shm, shm->rank, to), call->src + theirs.offset, theirs.bytes);
+    if (to != shm->rank)
+      copy_bytes(shm, staging_lane(shm, shm->rank, to), call->src + theirs.offset, theirs.bytes);
   }
 }
 
