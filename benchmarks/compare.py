@@ -21,6 +21,7 @@ BETWEEN = (
     *(24, 64, 136, 256, 520, 2056, 4 * KIB, 8200, 24_000, 32 * KIB, 65_544, 128 * KIB),
     *(400_008, MIB, 2_000_008, 8 * MIB, 20_000_008),
 )
+TRIPS = (8, 64, 256, *(KIB * 4**power for power in range(9)))
 PEERS = ("openmpi", "ucc", "mpich", "impi")
 SETUP_RANKS = 8
 
@@ -31,6 +32,8 @@ class Suite:
     ranks: int
     sizes: tuple[int, ...]
     entrants: tuple[str, ...]
+    operations: tuple[str, ...] = OPERATIONS
+    memory: str | None = None  # in place of each entrant's own
 
 
 SUITES = {
@@ -38,6 +41,10 @@ SUITES = {
     "alloc": Suite("Two ranks, cot_alloc buffers", 2, GRID, ("coterie-alloc", *PEERS)),
     "crowded": Suite("Four ranks on two cores", 4, GRID, ("coterie", "openmpi")),
     "between": Suite("Two ranks, sizes off the grid", 2, BETWEEN, ("coterie", "coterie-alloc", *PEERS)),
+    "ping-pong": Suite("A round trip of send and receive", 2, TRIPS, ("coterie", *PEERS), ("ping_pong",)),
+    "put": Suite(
+        "A round trip of put and signal", 2, GRID[:5], ("coterie", *PEERS), ("put_signal",), "symmetric"
+    ),
 }
 
 
@@ -48,25 +55,27 @@ class Heat:
     entrant: str
     ranks: int
     sizes: tuple[int, ...]
+    operations: tuple[str, ...]
+    memory: str | None = None
 
 
 @dataclass
 class Race:
     build: Path
     cpus: Sequence[int]
-    operations: Sequence[str]
     seconds: float
     libraries: set[str] = field(default_factory=set)
     clock_costs: list[float] = field(default_factory=list)
 
-    def output(self, entrant: Entrant, ranks: int, sizes: Sequence[int], seconds: float) -> str:
-        places = "crowded" if ranks > len(self.cpus) else ",".join(map(str, self.cpus))
-        cells = [f"{operation}:{size}" for size in sizes for operation in self.operations]
-        return launch(self.build, entrant, ranks, self.cpus, [entrant.memory, places, seconds, *cells])
+    def output(self, entrant: Entrant, heat: Heat, seconds: float) -> str:
+        places = "crowded" if heat.ranks > len(self.cpus) else ",".join(map(str, self.cpus))
+        cells = [f"{operation}:{size}" for size in heat.sizes for operation in heat.operations]
+        arguments = [heat.memory or entrant.memory, places, seconds, *cells]
+        return launch(self.build, entrant, heat.ranks, self.cpus, arguments)
 
     def run(self, heat: Heat) -> dict[Cell, float]:
         entrant = ENTRANTS[heat.entrant]
-        output = self.output(entrant, heat.ranks, heat.sizes, self.seconds)
+        output = self.output(entrant, heat, self.seconds)
         facts = facts_in(output)
         if entrant.library not in facts["library"] or int(facts["ranks"]) != heat.ranks:
             sys.exit(f"Expected {heat.ranks} ranks of {entrant.title}, and got:\n{output}")
@@ -79,7 +88,7 @@ class Race:
         """Open MPI falls back on its own collectives without a word, so ask it what it ran."""
         ucc = ENTRANTS["ucc"]
         talkative = replace(ucc, variables={**ucc.variables, "OMPI_MCA_coll_ucc_verbose": "3"})
-        output = replace(self, operations=OPERATIONS).output(talkative, 2, [8, MIB], 0)
+        output = self.output(talkative, Heat("ucc", 2, (8, MIB), OPERATIONS), 0)
         calls = ("allreduce", "allgather", "reduce scatter block", "alltoall")
         if "fallback" in output or not all(f"running ucc {call}" in output for call in calls):
             sys.exit(f"Open MPI does not run every collective through UCC:\n{output}")
@@ -142,7 +151,8 @@ def parse_sizes(text: str) -> tuple[int, ...]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    lists = {"--suites": [*SUITES, "setup"], "--entrants": list(ENTRANTS), "--operations": list(OPERATIONS)}
+    operations = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.operations))
+    lists = {"--suites": [*SUITES, "setup"], "--entrants": list(ENTRANTS), "--operations": operations}
     for option, known in lists.items():
         parser.add_argument(option, type=names_from(known), default=known, help=f"of {','.join(known)}")
     parser.add_argument("--sizes", type=parse_sizes, help="in place of each suite's own, such as 8,16K,4M")
@@ -159,17 +169,18 @@ def main() -> None:
     arguments = parse_arguments()
     plan = {
         suite.title: [
-            Heat(name, suite.ranks, arguments.sizes or suite.sizes)
+            Heat(name, suite.ranks, arguments.sizes or suite.sizes, operations, suite.memory)
             for name in suite.entrants
             if name in arguments.entrants
         ]
         for key, suite in SUITES.items()
         if key in arguments.suites
+        and (operations := tuple(name for name in suite.operations if name in arguments.operations))
     }
     heats = list(dict.fromkeys(heat for suite in plan.values() for heat in suite))
     if not heats and "setup" not in arguments.suites:
         sys.exit("None of these entrants runs in these suites.")
-    race = Race(arguments.build.resolve(), two_cores(), arguments.operations, arguments.seconds)
+    race = Race(arguments.build.resolve(), two_cores(), arguments.seconds)
     prepare(race.build, [ENTRANTS[heat.entrant] for heat in heats])
     if any(heat.entrant == "ucc" for heat in heats):
         race.require_ucc()

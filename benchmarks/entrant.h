@@ -4,7 +4,17 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-typedef enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, PERMUTE, OPERATION_COUNT } operation;
+// The last two are a round trip between two ranks: rank 1 gives its input once it has rank 0's.
+typedef enum {
+  ALL_REDUCE,
+  ALL_GATHER,
+  REDUCE_SCATTER,
+  ALL_TO_ALL,
+  PERMUTE,
+  PING_PONG,
+  PUT_SIGNAL,
+  OPERATION_COUNT
+} operation;
 
 typedef struct {
   int rank;

@@ -36,6 +36,8 @@ static const struct {
     [REDUCE_SCATTER] = {"reduce_scatter", true, false, mine_from_all},
     [ALL_TO_ALL] = {"all_to_all", true, true, mine_from_each},
     [PERMUTE] = {"permute", false, false, from_previous},
+    [PING_PONG] = {"ping_pong", false, false, from_previous},
+    [PUT_SIGNAL] = {"put_signal", false, false, from_previous},
 };
 
 static uint32_t round_number;
