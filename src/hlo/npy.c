@@ -126,7 +126,7 @@ static cot_status read_header_length(FILE *file, uint32_t *out) {
 }
 
 static cot_status read_header(FILE *file, npy_header *out) {
-  uint32_t length;
+  uint32_t length = 0;
   TRY(read_header_length(file, &length));
   char *chars = malloc(length + 1);
   if (!chars) return FAIL_ERRNO(ENOMEM, "read the header");

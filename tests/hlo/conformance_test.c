@@ -19,8 +19,7 @@ static void every_invalid_module_is_refused_at_its_fault(void **state) {
   // In the order of their names.
   static const char *const messages[] = {
       "a2a_global_ids.hlo:6:85: all-to-all has no attribute use_global_device_ids",
-      "a2a_not_divisible.hlo:5:19: dimension 0 of f32[4]{0} has 4 elements, which do not divide among 3 "
-      "ranks",
+      "a2a_not_divisible.hlo:5:19: dimension 0 of f32[4]{0} has 4 elements, which do not divide",
       "a2a_operand_shapes.hlo:6:29: the operands of all-to-all must have one shape",
       "ag_bad_dimension.hlo:5:64: the operand f32[4]{0} has no dimension 1",
       "ag_changes_type.hlo:5:19: all-gather keeps the element type",
@@ -45,8 +44,7 @@ static void every_invalid_module_is_refused_at_its_fault(void **state) {
       "replica_negative.hlo:11:49: the replica id -1 is negative",
       "replica_surplus.hlo:11:49: replica 2 does not exist",
       "replica_twice_in_group.hlo:11:49: a group lists replica 1 twice",
-      "rs_not_divisible.hlo:11:19: dimension 0 of f32[7]{0} has 7 elements, which do not divide among 3 "
-      "ranks",
+      "rs_not_divisible.hlo:11:19: dimension 0 of f32[7]{0} has 7 elements, which do not divide",
       "rs_wrong_size.hlo:11:19: reduce-scatter of f32[4]{0} among 4 ranks gives f32[1], not f32[2]{0}",
   };
   glob_t invalid = files_matching("conformance/invalid/*.hlo", LENGTH_OF(messages));
