@@ -29,8 +29,7 @@ static void every_invalid_module_is_refused_at_its_fault(void **state) {
       "ar_subtract.hlo:11:19: combine, with its subtract, is not a supported reduction",
       "device_ids_as_replica_ids.hlo:11:49: replica 2 does not exist",
       "done_without_start.hlo:5:19: the operand of all-reduce-done must be its start, but a is a parameter",
-      "flattened_without_groups.hlo:11:49: use_global_device_ids=true needs replica groups that list the "
-      "devices",
+      "flattened_without_groups.hlo:11:49: use_global_device_ids=true needs replica groups",
       "global_ids_without_channel.hlo:11:19: use_global_device_ids=true needs a channel_id",
       "group_without_members.hlo:11:49: replica group 1 has no members",
       "iota_size_mismatch.hlo:11:56: the groups need 8 ids, but these dimensions hold 6",
