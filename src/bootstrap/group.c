@@ -14,10 +14,8 @@
 #include "base/shared_file.h"
 #include "bootstrap/diagnosis.h"
 
-    // File ranges start on this boundary, so that large ones can be backed by huge pages.
-    enum {
-      RANGE_ALIGNMENT = 2 << 20
-    };
+// File ranges start on this boundary, so that large ones can be backed by huge pages.
+enum { RANGE_ALIGNMENT = 2 << 20 };
 
 static size_t common_offset(int size) {
   return round_up(sizeof(group_table) + (size_t)size * sizeof(member), shared_file_page_bytes());
@@ -71,6 +69,7 @@ static cot_status fill_card(member_card *card, const invitation *invited) {
   if (procfs_process(card->pid, &status)) card->start_time = status.start_time;
   if (sched_getaffinity(0, sizeof card->cpus, &card->cpus) != 0) memset(&card->cpus, 0xff, sizeof card->cpus);
   card->level2_bytes = machine_cache_bytes(2);
+  card->level3_bytes = machine_cache_bytes(3);
   card->short_of_time = invited->limits.crowded || machine_cpu_quota() < invited->size;
   return COT_OK;
 }

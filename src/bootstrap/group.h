@@ -27,7 +27,7 @@ typedef struct {
   uint64_t start_time;  // tells the process from a later one with its pid; 0 if unknown
   int pid;
   cpu_set_t cpus;
-  size_t level2_bytes;
+  size_t level2_bytes, level3_bytes;
   bool short_of_time;  // its CPU quota is too small for the group, or its parent was crowded
 } member_card;
 

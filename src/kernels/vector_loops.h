@@ -17,6 +17,12 @@ enum {
   BLOCK_BYTES = BLOCK_VECTORS * VECTOR_BYTES,
   // From this size on, stores that straddle no cache line repay the short pieces that lead up to them.
   ALIGN_FROM_BYTES = 4096,
+  // The processor prefetches only so far ahead in one run of addresses, which is too little to hide the way
+  // to
+  // another core's cache or to memory. So from this size on, loops walk several parts of their arrays at
+  // once.
+  STRANDS_FROM_BYTES = 8192,
+  STRANDS = 3,
 };
 
 // Memory of any type and alignment.
@@ -116,6 +122,12 @@ ALWAYS_INLINE void fold_block(cot_dtype dtype, cot_reduction reduction, void *ds
   }
 }
 
+// The length of each strand, in whole blocks; 0 if `bytes` are too few to split. It is an odd
+// number of blocks, so that the strands do not compete for the same cache sets and memory banks.
+ALWAYS_INLINE size_t strand_bytes(size_t bytes) {
+  return bytes < STRANDS_FROM_BYTES ? 0 : ((bytes / STRANDS / BLOCK_BYTES - 1) | 1) * BLOCK_BYTES;
+}
+
 // Pieces up to a cache line of `dst`, then blocks, then pieces to the end.
 SPECIALISED void reduce(cot_dtype dtype, cot_reduction reduction, void *dst, const void *const *sources,
                         int source_count, size_t count, bool streaming) {
@@ -132,9 +144,15 @@ SPECIALISED void reduce(cot_dtype dtype, cot_reduction reduction, void *dst, con
       fold_piece(dtype, reduction, dst, sources, source_count, at, piece);
       at += piece;
     } else {
-      for (size_t end = bytes - left % BLOCK_BYTES; at < end; at += BLOCK_BYTES) {
-        fold_block(dtype, reduction, dst, sources, source_count, at, streaming && aligning);
+      size_t strand = source_count <= 2 ? strand_bytes(left) : 0;  // more sources are strands enough
+      size_t end = strand ? at + STRANDS * strand : bytes - left % BLOCK_BYTES;
+      if (strand == 0) strand = end - at;
+      for (size_t first_end = at + strand; at < first_end; at += BLOCK_BYTES) {
+        for (size_t block = at; block < end; block += strand) {
+          fold_block(dtype, reduction, dst, sources, source_count, block, streaming && aligning);
+        }
       }
+      at = end;
     }
   } while (at < bytes);
   if (streaming) fence_streaming();
@@ -171,7 +189,13 @@ static void copy(void *dst, const void *src, size_t bytes) {
   }
   size_t last = bytes - BLOCK_BYTES;
   copy_block(dst, src);
-  for (size_t at = BLOCK_BYTES - (uintptr_t)dst % CACHE_LINE; at < last; at += BLOCK_BYTES) {
+  size_t at = BLOCK_BYTES - (uintptr_t)dst % CACHE_LINE;
+  size_t strand = strand_bytes(bytes - at);
+  for (size_t block = at; block < at + strand; block += BLOCK_BYTES) {
+    for (size_t i = 0; i < STRANDS; i++)
+      copy_block((char *)dst + block + i * strand, (const char *)src + block + i * strand);
+  }
+  for (at += STRANDS * strand; at < last; at += BLOCK_BYTES) {
     copy_block((char *)dst + at, (const char *)src + at);
   }
   copy_block((char *)dst + last, (const char *)src + last);

@@ -14,6 +14,7 @@ void direct_offer(shm_endpoint *shm, direct_mode *mode, const char *input, size_
           (input_place){.kind = INPUT_SYMMETRIC, .key = map->key, .offset = (uint64_t)(input - map->base)};
     shm->views[shm->rank].pinned = map;
   }
+  place.repeatable = mode->repeatable;
   step_draft(shm)->input = place;
   mode->offered = mode->any = place.kind >= INPUT_ADDRESSED;
   mode->all = place.kind != INPUT_STAGED;
@@ -28,6 +29,13 @@ static const char *reach(peer_view *view, const input_place *place, mapping **la
   return *last ? (*last)->base + place->offset : NULL;
 }
 
+static cot_status vote(shm_endpoint *shm, direct_mode *mode) {
+  int objector = COT_NO_RANK;
+  TRY(step_vote(shm, mode->refused, &objector));
+  mode->refused = objector != COT_NO_RANK;
+  return COT_OK;
+}
+
 cot_status direct_resolve(shm_endpoint *shm, direct_mode *mode) {
   mapping *last = shm->views[shm->rank].pinned;
   bool out_of_reach = false;
@@ -35,6 +43,7 @@ cot_status direct_resolve(shm_endpoint *shm, direct_mode *mode) {
     if (peer == shm->rank) continue;
     const input_place *place = &step_slot(shm, peer)->input;
     peer_view *view = &shm->views[peer];
+    mode->repeatable &= place->repeatable;
     mode->all &= place->kind != INPUT_STAGED;
     mode->any |= place->kind >= INPUT_ADDRESSED;
     if (place->kind == INPUT_ADDRESSED)
@@ -44,12 +53,11 @@ cot_status direct_resolve(shm_endpoint *shm, direct_mode *mode) {
     view->input = reach(view, place, &last);
     out_of_reach |= !view->input;
   }
-  if (!mode->symmetric) return COT_OK;
-  // A rank may have freed its share of that allocation, or never have had one. Nothing has been written yet.
-  int objector = COT_NO_RANK;
-  TRY(step_vote(shm, out_of_reach, &objector));
-  mode->refused = objector != COT_NO_RANK;
-  return COT_OK;
+  // A rank may have freed its share of an allocation, or never have had one. If the call can simply be made
+  // again, saying so can wait for the closing step; otherwise all must know before anything is overwritten.
+  mode->refused = out_of_reach;
+  mode->votes_late = mode->all && mode->repeatable;
+  return mode->symmetric && !mode->votes_late ? vote(shm, mode) : COT_OK;
 }
 
 static void beat(shm_endpoint *shm, memory_order order) {
@@ -79,13 +87,13 @@ static bell *local_reader(void *context) {
   return NULL;
 }
 
-static cot_status finish(shm_endpoint *shm, const direct_mode *mode, cot_status status) {
-  if (status == COT_OK && mode->any && !mode->refused) {
+static cot_status finish(shm_endpoint *shm, direct_mode *mode, cot_status status) {
+  if (status == COT_OK && mode->any && (mode->votes_late || !mode->refused)) {
     // An owner in another process may have failed, returned and reused its buffer while we read it. It
     // reported the failure first, so this look, after the reads, finds it.
     atomic_thread_fence(memory_order_acquire);
     status = group_status(&shm->group);
-    if (status == COT_OK) status = step_take(shm);
+    if (status == COT_OK) status = vote(shm, mode);
   }
   if (status != COT_OK) {
     status = group_fail(&shm->group, status);

@@ -7,12 +7,15 @@
 #include "backends/shm/step.h"
 
 typedef struct {
-  bool forbidden;  // this is the second try
-  bool offered;    // this rank's input is read in place
-  bool any;        // some rank's is
-  bool all;        // no rank stages, so chunks need no steps
-  bool symmetric;  // some input is in symmetric memory
-  bool refused;    // some rank cannot reach an input after all: the algorithm returns at once
+  bool forbidden;   // this is the second try
+  bool repeatable;  // the algorithm sets this if it leaves the input whole, and takes no steps unless some
+                    // rank stages
+  bool offered;     // this rank's input is read in place
+  bool any;         // some rank's is
+  bool all;         // no rank stages, so chunks need no steps
+  bool symmetric;   // some input is in symmetric memory
+  bool votes_late;  // on whether all inputs could be reached
+  bool refused;     // some rank cannot reach an input after all: the algorithm returns at once
 } direct_mode;
 
 // Says in the draft slot where `input` is; NULL if peers need nothing from this rank. It is staged unless

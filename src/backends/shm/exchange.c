@@ -14,13 +14,29 @@ static inline size_t staged_chunk(const shm_endpoint *shm, const route *way) {
   return way->per_peer ? shm->tuned.lane_bytes : shm->tuned.chunk_bytes;
 }
 
-ALWAYS_INLINE cot_status open_call(shm_endpoint *shm, const collective *call, const route *way) {
+ALWAYS_INLINE void announce(shm_endpoint *shm, const collective *call, const route *way) {
   step_draft(shm)->balance = way->balance;
-  TRY(step_open(shm, call));
+  step_publish_call(shm, call);
+}
+
+ALWAYS_INLINE cot_status verify(shm_endpoint *shm, const collective *call, const route *way) {
+  TRY(step_verify_call(shm, call));
   return call->op == OP_PERMUTE ? pairing_check(shm, call, way->balance) : COT_OK;
 }
 
-// Turns one chunk of each block, at shm->sources, into output.
+static inline char *output_for(const collective *call, const route *way, int from) {
+  return call->dst + (size_t)(from - way->first) * call->bytes;
+}
+
+// This rank's own block needs no peer, so it is copied between publishing a step and waiting for it.
+ALWAYS_INLINE void deliver_own(shm_endpoint *shm, const collective *call, const route *way, size_t offset,
+                               size_t bytes, bool streaming) {
+  if (way->reduces || shm->rank < way->first || shm->rank >= way->end) return;
+  copy_result(shm, output_for(call, way, shm->rank) + offset, call->src + own_block(shm, call, way) + offset,
+              bytes, streaming);
+}
+
+// The rest, from that chunk of each block, at shm->sources.
 ALWAYS_INLINE void deliver(shm_endpoint *shm, const collective *call, const route *way, size_t offset,
                            size_t bytes, bool streaming) {
   if (way->reduces) {
@@ -31,33 +47,43 @@ ALWAYS_INLINE void deliver(shm_endpoint *shm, const collective *call, const rout
   }
   if (way->zeroes) memset(call->dst + offset, 0, bytes);
   for (int from = way->first; from < way->end; from++) {
-    copy_result(shm, call->dst + (size_t)(from - way->first) * call->bytes + offset, shm->sources[from],
-                bytes, streaming);
+    if (from != shm->rank)
+      copy_result(shm, output_for(call, way, from) + offset, shm->sources[from], bytes, streaming);
   }
 }
 
 ALWAYS_INLINE cot_status exchange_in_slot(shm_endpoint *shm, const collective *call, const route *way,
                                           size_t input_bytes) {
   if (way->offers) copy_bytes(shm, step_draft(shm)->payload, call->src, input_bytes);
-  TRY(open_call(shm, call, way));
-  if (call->bytes == 0) return COT_OK;
+  announce(shm, call, way);
+  if (call->bytes == 0) return verify(shm, call, way);
+  deliver_own(shm, call, way, 0, call->bytes, false);
   for (int from = way->first; from < way->end; from++) {
     shm->sources[from] =
         (from == shm->rank ? call->src : step_slot(shm, from)->payload) + own_block(shm, call, way);
   }
+  TRY(verify(shm, call, way));
   deliver(shm, call, way, 0, call->bytes, false);
   return COT_OK;
 }
 
+// Staging changes hands only between two ranks that each read what the other wrote.
+ALWAYS_INLINE void stage_one(shm_endpoint *shm, const collective *call, const route *way, char *dst,
+                             const char *src, size_t bytes) {
+  if (!operation_has_root(call->op) && (way->per_peer || shm->size == 2)) {
+    copy_bytes(shm, dst, src, bytes);
+  } else {
+    copy_outbound(shm, &shm->habit, dst, src, bytes);
+  }
+}
+
 ALWAYS_INLINE void stage(shm_endpoint *shm, const collective *call, const route *way, size_t offset,
                          size_t bytes) {
-  if (!way->per_peer) {
-    copy_bytes(shm, staging_block(shm, shm->rank), call->src + offset, bytes);
-    return;
-  }
-  for (int to = 0; to < shm->size; to++) {
+  if (!way->per_peer) stage_one(shm, call, way, staging_block(shm, shm->rank), call->src + offset, bytes);
+  for (int to = 0; way->per_peer && to < shm->size; to++) {
     if (to != shm->rank)
-      copy_bytes(shm, staging_lane(shm, shm->rank, to), call->src + (size_t)to * call->bytes + offset, bytes);
+      stage_one(shm, call, way, staging_lane(shm, shm->rank, to),
+                call->src + (size_t)to * call->bytes + offset, bytes);
   }
 }
 
@@ -73,8 +99,10 @@ ALWAYS_INLINE void find_sources(shm_endpoint *shm, const collective *call, const
 static cot_status exchange_in_one_shot(shm_endpoint *shm, const collective *call, const route *way) {
   staging_advance(shm);
   if (way->offers) stage(shm, call, way, 0, call->bytes);
-  TRY(open_call(shm, call, way));
+  announce(shm, call, way);
+  deliver_own(shm, call, way, 0, call->bytes, false);
   find_sources(shm, call, way, 0);
+  TRY(verify(shm, call, way));
   deliver(shm, call, way, 0, call->bytes, false);
   return COT_OK;
 }
@@ -85,23 +113,30 @@ static cot_status exchange_in_chunks(shm_endpoint *shm, const collective *call, 
   size_t output_bytes = way.reduces ? call->bytes : (size_t)(way.end - way.first) * call->bytes;
   bool streaming = input_bytes + output_bytes >= shm->tuned.stream_from;
   size_t chunk = staged_chunk(shm, &way);
-  direct_offer(shm, mode, way.offers && shm->size > 1 ? call->src : NULL, input_bytes, way.stable);
+  // Here a rank reads its own input while its peers do, and while that is in its cache they would take it
+  // away.
+  bool contended = call->op == OP_ALL_REDUCE && !streaming;
+  mode->repeatable =
+      way.stable && !(way.reduces && (uintptr_t)call->dst - (uintptr_t)call->src < input_bytes);
+  direct_offer(shm, mode, way.offers && shm->size > 1 ? call->src : NULL, input_bytes,
+               way.stable && !contended);
   bool stages = !mode->all;
 
-  for (size_t offset = 0; offset < call->bytes; offset += chunk) {
-    if (offset == 0 || !mode->all) {
-      staging_advance(shm);
-      if (stages) stage(shm, call, &way, offset, min_size(chunk, call->bytes - offset));
-      TRY(offset == 0 ? open_call(shm, call, &way) : step_take(shm));
-    }
-    if (offset == 0) {
-      TRY(direct_resolve(shm, mode));
-      if (mode->refused) return COT_OK;
-      if (mode->all) chunk = shm->tuned.direct_chunk_bytes;
-    }
+  for (size_t offset = 0, bytes; offset < call->bytes; offset += bytes) {
+    bool steps = offset == 0 || !mode->all;
+    bytes = min_size(steps ? chunk : shm->tuned.direct_chunk_bytes, call->bytes - offset);
+    if (steps) staging_advance(shm);
+    if (stages) stage(shm, call, &way, offset, bytes);
+    if (offset == 0) announce(shm, call, &way);
+    if (offset > 0 && steps) step_publish(shm);
+    deliver_own(shm, call, &way, offset, bytes, streaming);
+    if (steps) TRY(offset == 0 ? verify(shm, call, &way) : step_wait(shm));
+    if (offset == 0) TRY(direct_resolve(shm, mode));
+    if (offset == 0 && mode->all) staging_unused(shm);
+    if (mode->refused) break;
     find_sources(shm, call, &way, offset);
     TRY(direct_begin_chunk(shm, mode));
-    deliver(shm, call, &way, offset, min_size(chunk, call->bytes - offset), streaming);
+    deliver(shm, call, &way, offset, bytes, streaming);
     direct_end_chunk(shm, mode);
   }
   return COT_OK;

@@ -22,6 +22,7 @@ typedef struct {
   uint64_t offset;
   mapping_key key;
   input_kind kind;
+  bool repeatable;
 } input_place;
 
 // What a rank says in one step. A tiny call needs nothing else.
@@ -61,6 +62,7 @@ struct shm_endpoint {
   peer_view *views;      // for each rank
   bool one_process;
   tuning tuned;
+  copy_habit habit;
   host_group group;
 
   // Any thread may use these.

@@ -16,9 +16,10 @@ typedef struct {
   size_t slice_bytes;
 } chunk;
 
-static chunk chunk_at(const shm_endpoint *shm, const collective *call, size_t start) {
+static chunk chunk_at(const shm_endpoint *shm, const collective *call, size_t start, bool lanes) {
   size_t ranks = (size_t)shm->size;
-  size_t bytes = min_size(shm->tuned.lane_bytes * ranks, call->bytes - start);
+  size_t bytes =
+      min_size((lanes ? shm->tuned.lane_bytes : shm->tuned.chunk_bytes) * ranks, call->bytes - start);
   return (chunk){start, start + bytes, round_up(divide_up(bytes, ranks), CACHE_LINE)};
 }
 
@@ -59,8 +60,12 @@ static void collect_slice(shm_endpoint *shm, const collective *call, const chunk
 
 cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_mode *mode) {
   // Stable even in place: a slice is overwritten only with its result, so after its one reader has finished.
-  direct_offer(shm, mode, call->src, call->bytes, call->bytes >= shm->tuned.direct_from);
-  for (chunk part = chunk_at(shm, call, 0); part.start < call->bytes; part = chunk_at(shm, call, part.end)) {
+  // But that reader has taken its lines, and between two ranks, fetching them back costs more than staging
+  // saves.
+  bool worthwhile = call->bytes >= shm->tuned.direct_from && (call->src != call->dst || shm->size > 2);
+  direct_offer(shm, mode, call->src, call->bytes, worthwhile);
+  for (chunk part = chunk_at(shm, call, 0, true); part.start < call->bytes;
+       part = chunk_at(shm, call, part.end, !mode->all)) {
     if (part.start == 0 || !mode->all) {
       staging_advance(shm);
       if (!mode->offered) stage_slices(shm, call, &part);
@@ -69,6 +74,7 @@ cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_m
     if (part.start == 0) {
       TRY(direct_resolve(shm, mode));
       if (mode->refused) return COT_OK;
+      if (mode->all) staging_unused(shm);
     }
     TRY(reduce_own_slice(shm, call, mode, slice_of(&part, shm->rank)));
     collect_slice(shm, call, &part, shm->rank);

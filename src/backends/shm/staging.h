@@ -10,6 +10,10 @@
 // Precedes the writes of every step that may use staging. All ranks call it at the same steps.
 static inline void staging_advance(shm_endpoint *shm) { shm->turn++; }
 
+// Takes the turn back when all ranks learn that nobody used it; skipping one would spoil the next change of
+// hands.
+static inline void staging_unused(shm_endpoint *shm) { shm->turn--; }
+
 static inline bool staging_swapped(const shm_endpoint *shm) { return shm->turn / 2 % 2; }
 
 static inline char *staging_row(const shm_endpoint *shm, int owner) {

@@ -58,16 +58,25 @@ static inline cot_status step_take(shm_endpoint *shm) {
 // Fails with COT_MISMATCH, naming two ranks whose slots differ, and their calls.
 COLD cot_status step_explain_mismatch(const shm_endpoint *shm);
 
-// The first step of every call, which proves that all ranks are making the same one.
-static inline cot_status step_open(shm_endpoint *shm, const collective *call) {
+// The first step of every call proves that all ranks are making the same one. These are its two halves.
+static inline void step_publish_call(shm_endpoint *shm, const collective *call) {
   step_draft(shm)->call = call->signature;
-  TRY(step_take(shm));
+  step_publish(shm);
+}
+
+static inline cot_status step_verify_call(shm_endpoint *shm, const collective *call) {
+  TRY(step_wait(shm));
   for (int peer = 0; peer < shm->size; peer++) {
     if (peer != shm->rank && UNLIKELY(!call_equal(&step_slot(shm, peer)->call, &call->signature))) {
       return step_explain_mismatch(shm);
     }
   }
   return COT_OK;
+}
+
+static inline cot_status step_open(shm_endpoint *shm, const collective *call) {
+  step_publish_call(shm, call);
+  return step_verify_call(shm, call);
 }
 
 // A step in which each rank gives a number. `*objector` gets the lowest rank whose number is not 0, or

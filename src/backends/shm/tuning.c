@@ -1,7 +1,5 @@
 #include "backends/shm/tuning.h"
 
-#include "base/machine.h"
-
 #define KIB ((size_t)1024)
 
 static size_t clamp(size_t value, size_t least, size_t most) {
@@ -16,22 +14,32 @@ tuning tuning_for(const host_group *group, bool crowded) {
   size_t ranks = (size_t)group->size;
   size_t peers = max_size(ranks - 1, 1);
   size_t level2 = SIZE_MAX;
-  for (size_t rank = 0; rank < ranks; rank++)
+  size_t level3 = SIZE_MAX;
+  for (size_t rank = 0; rank < ranks; rank++) {
     level2 = min_size(level2, group->table->members[rank].card.level2_bytes);
+    level3 = min_size(level3, group->table->members[rank].card.level3_bytes);
+  }
 
   size_t row = tuning_row_bytes(group->size);
   // A chunk is in the cache as input, in two turns of staging, and as output. Where ranks share cores, a step
   // costs a context switch, and fewer steps matter more than the cache.
   size_t chunk = crowded ? row : whole_lines(clamp(level2 / 8, 32 * KIB, row));
-  return (tuning){
+  tuning tuned = {
       .row_bytes = row,
       .chunk_bytes = chunk,
       .lane_bytes = whole_lines(min_size(max_size(chunk / peers, 16 * KIB), row / peers)),
-      .direct_from = crowded ? 128 * KIB : 8 * KIB,
+      .direct_from = crowded ? 128 * KIB : 16 * KIB,
       .direct_chunk_bytes = 1024 * KIB,
-      // Slicing takes one more step, and saves each rank reading all of its peers' inputs. Two ranks save
-      // nothing.
-      .slice_from = ranks <= 2 ? SIZE_MAX : max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
-      .stream_from = machine_cache_bytes(3) / ranks + 1,
+      // Slicing takes one more step, and saves each rank reading all of its peers' inputs.
+      .slice_from = max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
+      .slice_below = SIZE_MAX,
+      .stream_from = level3 / ranks + 1,
   };
+  // Two ranks read as much either way. Slicing only keeps them from pulling the same lines out of each
+  // other's caches.
+  if (ranks <= 2) {
+    tuned.slice_from = crowded ? 2 * row : 32 * KIB;
+    tuned.slice_below = ranks == 2 ? tuned.stream_from / 2 : 0;
+  }
+  return tuned;
 }

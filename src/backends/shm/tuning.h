@@ -5,14 +5,15 @@
 
 enum { SLOT_PAYLOAD_BYTES = 88 };
 
-// All ranks derive the same values, but for `stream_from`, which affects nobody else.
+// All ranks derive the same values.
 typedef struct {
   size_t row_bytes;           // staging for one rank and turn
   size_t chunk_bytes;         // moved in one step, when all peers read the same block
   size_t lane_bytes;          // moved in one step to each peer, when each has a block of its own
   size_t direct_from;         // inputs this large are read in place, where they can be
   size_t direct_chunk_bytes;  // read in place between looks at the group's health
-  size_t slice_from;          // reductions this large are shared out among the ranks
+  size_t slice_from;          // reductions this large are shared out among the ranks ...
+  size_t slice_below;         // ... but not from this size on
   size_t stream_from;         // a rank that touches this much writes its result past the caches
 } tuning;
 
