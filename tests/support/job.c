@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,8 +17,10 @@
 enum { TIME_LIMIT_SECONDS = 120 };
 
 static _Thread_local int current_rank = -1;
+static job_board *board;
 
 void job_fail(const char *file, int line, const char *format, ...) {
+  if (board) atomic_store(&board->failed, true);
   text message = {0};
   va_list arguments;
   va_start(arguments, format);
@@ -57,6 +58,76 @@ void job_await_state(job_rank *self, int rank, char state) {
     sleep_seconds(0.001);
 }
 
+void job_die(void) {
+  kill(getpid(), SIGKILL);
+  for (;;) pause();
+}
+
+typedef struct {
+  job_rank *self;
+  void (*body)(job_rank *);
+} helper;
+
+static void *run_helper(void *context) {
+  helper task = *(helper *)context;
+  free(context);
+  current_rank = task.self->rank;
+  task.body(task.self);
+  return NULL;
+}
+
+pthread_t job_start_helper(job_rank *self, void (*body)(job_rank *)) {
+  helper *task = malloc(sizeof *task);
+  require(task);
+  *task = (helper){self, body};
+  pthread_t thread;
+  require(pthread_create(&thread, NULL, run_helper, task) == 0);
+  return thread;
+}
+
+pid_t job_fork(void) {
+  pid_t child = fork();
+  require(child >= 0);
+  if (child == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
+  return child;
+}
+
+void job_reap(pid_t child) {
+  int status = 0;
+  require(waitpid(child, &status, 0) == child && status == 0);
+}
+
+void require_working(cot_comm *comm) {
+  int size = cot_comm_size(comm);
+  int32_t sum = cot_comm_rank(comm) + 1;
+  require_ok(cot_all_reduce(comm, &sum, &sum, 1, COT_S32, COT_SUM, NULL));
+  require(sum == size * (size + 1) / 2);
+}
+
+void job_require_members(cot_comm *comm, const int *parent_ranks, size_t count) {
+  require(cot_comm_size(comm) == (int)count);
+  for (int rank = 0; rank < (int)count; rank++)
+    require(cot_comm_parent_rank(comm, rank) == parent_ranks[rank]);
+  require_working(comm);
+}
+
+cot_status job_shrink(job_rank *self) {
+  cot_comm *failed = self->comm;
+  cot_status status = cot_comm_shrink(failed, &self->options, &self->comm);
+  cot_comm_destroy(failed);
+  return status;
+}
+
+const char *formatted(const char *format, ...) {
+  static _Thread_local text words;
+  words = (text){0};
+  va_list arguments;
+  va_start(arguments, format);
+  text_append_list(&words, format, arguments);
+  va_end(arguments);
+  return words.chars;
+}
+
 typedef struct {
   job_rank self;
   const job *plan;
@@ -69,8 +140,7 @@ static void *run_rank(void *context) {
   job_rank *self = &run->self;
   current_rank = self->rank;
   atomic_store(&self->board->pids[self->rank], getpid());
-  if (!run->plan->unjoined)
-    require_ok(cot_comm_create(&self->id, self->size, self->rank, &self->options, &self->comm));
+  if (!run->plan->unjoined) require_ok(job_join(self));
   run->body(self);
   cot_comm_destroy(self->comm);
   return NULL;
@@ -93,10 +163,10 @@ static _Noreturn void run_process(runner first, int count) {
 }
 
 // Returns NULL, or what went wrong. No child is left either way.
-static const char *reap(pid_t *children, int count, bool killable) {
-  const char *trouble = NULL;
+static const char *reap(pid_t *children, int count, bool killable, const char *trouble) {
   int64_t deadline = clock_nanoseconds() + TIME_LIMIT_SECONDS * INT64_C(1000000000);
   for (int left = count; left > 0; sleep_seconds(0.001)) {
+    if (!trouble && atomic_load(&board->failed)) trouble = "a rank failed";
     if (clock_nanoseconds() > deadline) trouble = "the job ran out of time";
     for (int i = 0; i < count; i++) {
       int status = 0;
@@ -109,11 +179,10 @@ static const char *reap(pid_t *children, int count, bool killable) {
         trouble = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a rank failed";
     }
   }
-  return trouble;
+  return !trouble && atomic_load(&board->failed) ? "a rank failed" : trouble;
 }
 
 job_board *job_run(job plan, void (*body)(job_rank *self)) {
-  static job_board *board;
   if (!board) board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   assert_true(board != MAP_FAILED && plan.size <= JOB_MOST_RANKS);
   memset(board, 0, sizeof *board);
@@ -133,7 +202,8 @@ job_board *job_run(job plan, void (*body)(job_rank *self)) {
     if (children[count++] == 0)
       run_process(first, (int)min_size((size_t)threads, (size_t)(plan.size - first.self.rank)));
   }
-  const char *trouble = reap(children, count, plan.killable);
+  const char *trouble =
+      reap(children, count, plan.killable, plan.meddle ? plan.meddle(board, plan.argument) : NULL);
   if (trouble) fail_msg("%d ranks, %d to a process: %s", plan.size, threads, trouble);
   return board;
 }

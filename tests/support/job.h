@@ -1,7 +1,9 @@
 // Runs a function on several ranks, in child processes, under a time limit.
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "support/test.h"
 
@@ -9,6 +11,7 @@ enum { JOB_MOST_RANKS = 300, JOB_FLAGS = 16 };
 
 // Memory that all ranks and the test share. It starts as zeros.
 typedef struct {
+  atomic_bool failed;  // a rank has called job_fail, whatever has killed it since
   atomic_int pids[JOB_MOST_RANKS];
   atomic_int flags[JOB_FLAGS];
   _Atomic int64_t values[JOB_MOST_RANKS];
@@ -32,6 +35,8 @@ typedef struct {
   bool unjoined;   // the ranks make their own communicators
   bool killable;   // a process that ends by SIGKILL has not failed
   const void *argument;
+  // Optional. Runs in the test's own process while the ranks do, and returns NULL or what went wrong.
+  const char *(*meddle)(job_board *board, const void *argument);
 } job;
 
 // Fails the test unless every process ends well in time. The board lasts until the next job.
@@ -53,6 +58,37 @@ static inline void job_raise(job_rank *self, int flag) { atomic_fetch_add(&self-
 
 // Waits until that rank is asleep in a system call, or is stopped: the letter is that of /proc/PID/stat.
 void job_await_state(job_rank *self, int rank, char state);
+
+// Joins the job's group, for a job that is `unjoined`.
+static inline cot_status job_join(job_rank *self) {
+  return cot_comm_create(&self->id, self->size, self->rank, &self->options, &self->comm);
+}
+
+// Ends this process by SIGKILL.
+_Noreturn void job_die(void);
+
+// Runs `body` on a thread of its own, which the caller joins.
+pthread_t job_start_helper(job_rank *self, void (*body)(job_rank *self));
+
+// Forks a child that dies with this thread, and ends with _exit.
+pid_t job_fork(void);
+
+// Requires that the child ends well.
+void job_reap(pid_t child);
+
+// Requires that an all-reduce over `comm` works.
+void require_working(cot_comm *comm);
+
+// Requires that `comm` works and has these ranks of its parent, in this order.
+void job_require_members(cot_comm *comm, const int *parent_ranks, size_t count);
+#define require_members(comm, ...) \
+  job_require_members(comm, (const int[]){__VA_ARGS__}, LENGTH_OF(((const int[]){__VA_ARGS__})))
+
+// Replaces the rank's communicator with the one that shrinking it gives, or with NULL.
+cot_status job_shrink(job_rank *self);
+
+// Formats into storage that lasts until this thread's next call.
+const char *formatted(const char *format, ...) PRINTF_LIKE(1);
 
 void sleep_seconds(double seconds);
 

@@ -1,0 +1,223 @@
+// Ranks that are late or stopped: timeouts, aborts and cancellation tokens.
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "support/conformance.h"
+#include "support/peek.h"
+
+enum { READY, DONE };
+
+static void stop_here(void) { kill(getpid(), SIGSTOP); }
+
+static void resume(job_rank *self, int rank) { kill(atomic_load(&self->board->pids[rank]), SIGCONT); }
+
+// Only rank 0 is impatient, and only once the others that will come are in the call.
+static void skip_each_operation(job_rank *self) {
+  for (operation op = OP_BARRIER; op <= OP_SPLIT; op++) {
+    cot_comm *comm = NULL;
+    require_ok(cot_comm_split(self->comm, 0, 0, NULL, &comm));
+    require_working(comm);
+    if (self->rank == 0) {
+      peek_await_call(comm, 1, 2);
+      while (history_current(&peek_member(comm, 2)->calls) || atomic_load(&peek_member(comm, 1)->step) < 2)
+        sleep_seconds(0.001);
+      comm->timeout = 0.02;
+    }
+    if (self->rank == 2) job_await(self, DONE, 2 * (int)op);
+    trial test = {.seed = op, .op = op, .dtype = COT_F32, .count = op % 2 ? 50000 : 3};
+    void *memory = NULL;
+    cot_comm *child = NULL;
+    cot_status status = op == OP_ALLOC   ? cot_alloc(comm, 1, &memory)
+                        : op == OP_SPLIT ? cot_comm_split(comm, 0, 0, NULL, &child)
+                                         : trial_run(&(trial_site){.comm = comm}, &test);
+    require_status(status, COT_TIMEOUT,
+                   formatted("timed out after 0.02 s: call 2, %s(*), is missing rank 2; rank 2 (pid %d) last "
+                             "finished call 1, all_reduce(s32[1], sum)",
+                             operation_name(op), atomic_load(&self->board->pids[2])));
+    if (self->rank != 2) job_raise(self, DONE);
+    cot_comm_destroy(comm);
+  }
+}
+
+static void every_operation_times_out_naming_who_is_missing(void **state) {
+  (void)state;
+  job_run((job){.size = 3}, skip_each_operation);
+}
+
+static void be_stopped(job_rank *self) {
+  for (int i = 0; i < 3; i++) require_ok(cot_barrier(self->comm, NULL));
+  if (self->rank == 1) stop_here();
+  if (self->rank == 0) job_await_state(self, 1, 'T');
+  self->comm->timeout = 0.05;
+  require_status(cot_barrier(self->comm, NULL), COT_TIMEOUT,
+                 "call 4, barrier(), is missing rank 1; rank 1 (pid *, stopped) last finished call 3, "
+                 "barrier(), after #2 barrier(), #1 barrier()");
+  if (self->rank == 0) resume(self, 1);
+  require_ok(job_shrink(self));
+  require_members(self->comm, 0, 1);
+}
+
+static void a_stopped_rank_is_called_stopped(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, be_stopped);
+}
+
+// The same happens to a job that is suspended from its terminal.
+static void stop_with_the_peer(job_rank *self) {
+  require_ok(cot_barrier(self->comm, NULL));
+  if (self->rank == 0) {
+    self->comm->timeout = 1.5;
+  } else {
+    peek_await_call(self->comm, 0, 2);
+    job_await_state(self, 0, 'S');
+    kill(atomic_load(&self->board->pids[0]), SIGSTOP);
+    sleep_seconds(1.6);
+    resume(self, 0);
+    sleep_seconds(0.03);
+  }
+  require_working(self->comm);
+}
+
+static void time_spent_stopped_is_not_held_against_a_peer(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, stop_with_the_peer);
+}
+
+static void abort_in_mid_call(job_rank *self) {
+  job_await_state(self, 2, 'T');
+  peek_await_call(self->comm, 0, 1);
+  peek_await_call(self->comm, 1, 1);
+  require_ok(cot_comm_status(self->comm));
+  cot_comm_abort(self->comm);
+  require_status(cot_comm_status(self->comm), COT_CANCELLED, "rank 1 aborted");
+}
+
+static void abort_beside_a_stopped_peer(job_rank *self) {
+  if (self->rank == 2) stop_here();
+  pthread_t helper = self->rank == 1 ? job_start_helper(self, abort_in_mid_call) : 0;
+  trial test = {.op = OP_ALL_REDUCE, .dtype = COT_F32, .count = 100000};
+  require_status(trial_run(&(trial_site){.comm = self->comm}, &test), COT_CANCELLED,
+                 "rank 1 aborted the communicator");
+  job_raise(self, DONE);
+  if (self->rank == 1) {
+    pthread_join(helper, NULL);
+    job_await(self, DONE, 2);
+    resume(self, 2);
+  }
+  require_ok(job_shrink(self));
+  require_members(self->comm, 0, 1, 2);
+}
+
+static void abort_from_another_thread_while_a_peer_is_stopped(void **state) {
+  (void)state;
+  job_run((job){.size = 3}, abort_beside_a_stopped_peer);
+}
+
+static void abort_soon(job_rank *self) {
+  sleep_seconds(1e-4 * (double)(atomic_load(&self->board->flags[DONE]) % 16));
+  cot_comm_abort(self->comm);
+}
+
+// Each rank frees its input as soon as it has failed, while the others may be reading it in place.
+static void abort_among_readers(job_rank *self) {
+  enum { COUNT = 1 << 18 };
+  for (int round = 0; round < 20; round++) {
+    bool aborts = self->rank == round % self->size;
+    pthread_t helper = aborts ? job_start_helper(self, abort_soon) : 0;
+    for (cot_status status = COT_OK; status == COT_OK;) {
+      char *src = malloc(COUNT);
+      char *dst = malloc((size_t)self->size * COUNT);
+      require(src && dst);
+      memset(src, 1, COUNT);
+      status = cot_all_gather(self->comm, src, dst, COUNT, COT_U8, NULL);
+      explicit_bzero(src, COUNT);
+      free(src);
+      require(status == COT_CANCELLED || (status == COT_OK && !memchr(dst, 0, (size_t)self->size * COUNT)));
+      free(dst);
+    }
+    if (aborts) pthread_join(helper, NULL);
+    job_raise(self, DONE);
+    require_ok(job_shrink(self));
+  }
+}
+
+static void buffers_may_be_freed_after_an_abort(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .threads = 3}, abort_among_readers);
+}
+
+static void trigger_when_asleep(job_rank *self) {
+  job_await_state(self, self->rank, 'S');
+  cot_cancel_trigger(self->options.cancel);
+}
+
+static void cancel_each_wait(job_rank *self) {
+  enum { COLLECTIVE, SPLIT, SHRINK, WAITS };
+  for (int wait = 0; wait < WAITS; wait++) {
+    require_ok(cot_cancel_create(&self->options.cancel));
+    cot_comm *comm = NULL;
+    cot_comm *child = NULL;
+    require_ok(cot_comm_split(self->comm, 0, 0, wait == COLLECTIVE ? &self->options : NULL, &comm));
+    require_ok(cot_barrier(self->comm, NULL));
+    if (self->rank == 0) {
+      require(!cot_cancel_triggered(self->options.cancel));
+      pthread_t helper = job_start_helper(self, trigger_when_asleep);
+      require_status(wait == COLLECTIVE ? cot_barrier(comm, NULL)
+                     : wait == SPLIT    ? cot_comm_split(comm, 0, 0, &self->options, &child)
+                                        : cot_comm_shrink(comm, &self->options, &child),
+                     COT_CANCELLED, "token");
+      pthread_join(helper, NULL);
+      require(cot_cancel_triggered(self->options.cancel) && !child);
+    }
+    cot_cancel_release(self->options.cancel);
+    require_ok(cot_barrier(self->comm, NULL));
+    require_status(cot_comm_status(comm), COT_CANCELLED, "rank 0");
+    // A rank that has given up on a shrink is not waited for.
+    if (self->rank == 1 || wait != SHRINK) require_ok(cot_comm_shrink(comm, NULL, &child));
+    require(!child || cot_comm_size(child) == (wait == SHRINK ? 1 : 2));
+    require_ok(cot_barrier(self->comm, NULL));
+    cot_comm_destroy(child);
+    cot_comm_destroy(comm);
+  }
+}
+
+static void a_token_interrupts_calls_splits_and_shrinks(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, cancel_each_wait);
+}
+
+static void destroy_with_calls_queued(job_rank *self) {
+  if (self->rank == 1) {
+    job_await(self, DONE, 1);
+    require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 has left, with calls still queued");
+    return;
+  }
+  cot_stream *stream = NULL;
+  require_ok(cot_stream_create(NULL, &stream));
+  for (int i = 0; i < 3; i++) require_ok(cot_barrier(self->comm, stream));
+  peek_await_call(self->comm, 0, 1);
+  cot_comm_destroy(self->comm);
+  self->comm = NULL;
+  require_status(cot_stream_synchronize(stream), COT_CANCELLED, "destroyed");
+  cot_stream_destroy(stream);
+  job_raise(self, DONE);
+}
+
+static void destroying_cancels_what_is_queued(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, destroy_with_calls_queued);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(every_operation_times_out_naming_who_is_missing),
+      cmocka_unit_test(a_stopped_rank_is_called_stopped),
+      cmocka_unit_test(time_spent_stopped_is_not_held_against_a_peer),
+      cmocka_unit_test(abort_from_another_thread_while_a_peer_is_stopped),
+      cmocka_unit_test(buffers_may_be_freed_after_an_abort),
+      cmocka_unit_test(a_token_interrupts_calls_splits_and_shrinks),
+      cmocka_unit_test(destroying_cancels_what_is_queued),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
