@@ -33,6 +33,11 @@ void convener_close(convener *door) {
   stop_listening(door);
 }
 
+static void give_up(convener *door, cot_status status) {
+  int name = member_name(door->group->table, door->own.rank);
+  group_fail(door->group, FAIL(status, "set-up of rank %d: %s", name, cot_last_error()));
+}
+
 static void turn_away(convener *door, int socket, const char *cause) {
   reply refusal = {0};
   failure_capture(&refusal.verdict,
@@ -88,8 +93,8 @@ static bool answer(convener *door, visitor *guest, const hello *theirs) {
       handshake_send(guest->socket, &response, sizeof response, welcome ? group_descriptor(door->group) : -1);
   // A broken connection shows as a hang-up on the next look.
   if (error && error != EPIPE && error != ECONNRESET) {
-    group_fail(door->group, FAIL_ERRNO(error, "send the shared memory to rank %d",
-                                       member_name(door->group->table, theirs->rank)));
+    give_up(door, FAIL_ERRNO(error, "send the shared memory to rank %d",
+                             member_name(door->group->table, theirs->rank)));
     return false;
   }
   return welcome;
@@ -101,7 +106,7 @@ static bool listen_to(convener *door, visitor *guest) {
   ssize_t bytes = handshake_receive(guest->socket, &theirs, sizeof theirs, NULL);
   if (bytes < 0 && errno == EAGAIN) return true;
   if (bytes < 0 && errno != ECONNRESET) {
-    group_fail(door->group, FAIL_ERRNO(errno, "read from the meeting socket"));
+    give_up(door, FAIL_ERRNO(errno, "read from the meeting socket"));
   } else if (guest->rank != COT_NO_RANK) {
     if (!atomic_load(&door->group->table->members[guest->rank].joined)) {
       group_fail(door->group, FAIL(COT_PEER_LOST, "set-up: rank %d died or gave up while joining",
@@ -134,7 +139,7 @@ static bool let_in(convener *door) {
     if (errno == EAGAIN || errno == ECONNABORTED) return true;
     // The connection stays in the queue, so a lasting error would keep us spinning.
     bool lasting = group_failed(door->group);
-    group_fail(door->group, FAIL_ERRNO(errno, "accept a rank"));
+    give_up(door, FAIL_ERRNO(errno, "accept a rank"));
     if (lasting) stop_listening(door);
     return true;
   }
@@ -147,7 +152,7 @@ static bool let_in(convener *door) {
   if (status == COT_OK) {
     turn_away(door, socket, "it comes from another user");
   } else {
-    group_fail(door->group, status);
+    give_up(door, status);
   }
   close(socket);
   return true;
@@ -161,7 +166,7 @@ static bool serve_visitors(convener *door, int listener, int milliseconds) {
     watched[index] = (struct pollfd){door->visitors[index].socket, POLLIN, 0};
   watched[count] = (struct pollfd){listener, POLLIN, 0};
   if (poll(watched, (nfds_t)count + 1, milliseconds) < 0 && errno != EINTR) {
-    group_fail(door->group, FAIL_ERRNO(errno, "poll the meeting socket"));
+    give_up(door, FAIL_ERRNO(errno, "poll the meeting socket"));
   }
   for (int index = count - 1; index >= 0; index--) {
     if (watched[index].revents && !listen_to(door, &door->visitors[index])) dismiss(door, index);

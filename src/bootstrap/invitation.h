@@ -14,6 +14,7 @@ typedef struct {
   wait_limits limits;  // crowded, if the parent was
   const cot_cancel *cancel;
   const int *parent_ranks;  // in a split or a shrink; otherwise NULL
+  bool carries_on;          // if another rank's system refuses it something, report that rank as lost
   // Optional. Fails if `rank`, which has not joined yet, is known never to come.
   cot_status (*check_absent)(void *context, int rank);
   void *context;

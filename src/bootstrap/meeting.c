@@ -23,6 +23,12 @@ typedef struct {
   bell unused;
 } meeting;
 
+// For a failure that another rank has reported.
+static cot_status hear_of(const meeting *at, cot_status status) {
+  bool refused = status == COT_SYSTEM_ERROR || status == COT_OUT_OF_MEMORY;
+  return refused && at->invited->carries_on ? COT_PEER_LOST : status;
+}
+
 // ---- Getting the shared file, by making it or from the rank that did.
 
 static cot_status convene(meeting *at, int listener) {
@@ -86,7 +92,7 @@ static cot_status read_reply(meeting *at) {
     return FAIL(COT_INVALID_ARGUMENT, "set-up: pid %d holds the meeting socket without the job's secret",
                 at->convener_pid);
   }
-  TRY(failure_raise(&response.verdict));
+  TRY(hear_of(at, failure_raise(&response.verdict)));
   return FAIL_ERRNO(EMFILE, "receive the shared memory");
 }
 
@@ -226,7 +232,8 @@ static cot_status attend(meeting *at) {
   if (status != COT_OK) abandon(at, status);
   if (atomic_load(&at->group->table->phase) == GROUP_FORMED) return COT_OK;
   linger(at);
-  return group_status(at->group);
+  status = group_status(at->group);
+  return atomic_load(&at->group->table->failed) == at->invited->rank + 1 ? status : hear_of(at, status);
 }
 
 cot_status meeting_attend(host_group *group, const invitation *invited, group_areas areas) {

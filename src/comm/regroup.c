@@ -28,6 +28,7 @@ static cot_status meet(lineage *line, const comm_terms *terms, secret key, cot_c
   invited.key = key;
   invited.size = line->size;
   invited.parent_ranks = line->parent_ranks;
+  invited.carries_on = line->round > 0;
   invited.check_absent = check_in_parent;
   invited.context = line;
   while (line->parent_ranks[invited.rank] != line->parent->rank) invited.rank++;
@@ -156,7 +157,7 @@ static cot_status shrink(cot_comm *failed, const comm_terms *terms, cot_comm **o
       if (rank_set_has(&members, rank)) line.parent_ranks[line.size++] = rank;
     }
     cot_status status = meet(&line, terms, secret_derive(&failed->key, "shrink", &round, sizeof round), out);
-    // A member that has died, stalled or been cancelled since the roll call drops out in the next round.
+    // A member that has died, stalled or given up since the roll call drops out in the next round.
     bool others_fault = status == COT_PEER_LOST || status == COT_TIMEOUT ||
                         (status == COT_CANCELLED && !cot_cancel_triggered(terms->cancel));
     if (!others_fault || round > (uint32_t)failed->size) return status;
