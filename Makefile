@@ -3,6 +3,7 @@
 #   make            build the libraries and the command, under build/
 #   make run        time and check the collectives between real processes
 #   make test       run every test
+#   make chaos      kill, stop and abort ranks at random, and time the detection; takes FAULTS and SEED
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
@@ -20,7 +21,7 @@ export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all run test lint fuzz compare install clean configure-tests
+.PHONY: all run test chaos lint fuzz compare install clean configure-tests
 
 all:
 	@bash scripts/require build
@@ -38,6 +39,13 @@ test: configure-tests $(VENV)/installed
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure
 	$(VENV)/bin/pytest --build=$(BUILD)
+
+chaos: FAULTS ?= 2000
+chaos: SEED ?= 1
+chaos: configure-tests
+	cmake --build $(BUILD) --target chaos chaos_timings
+	$(BUILD)/bin/chaos $(FAULTS) $(SEED)
+	$(BUILD)/bin/chaos_timings
 
 lint: configure-tests $(VENV)/installed
 	@bash scripts/require lint

@@ -18,3 +18,10 @@ endforeach()
 add_subdirectory(kernels)
 add_subdirectory(cli)
 add_subdirectory(hlo/fuzz)
+add_subdirectory(comm)
+add_subdirectory(chaos)
+
+# It waits 31 s, and the plain build has run it.
+if(COTERIE_SANITIZE)
+  set_tests_properties(comm_warning PROPERTIES DISABLED ON)
+endif()

@@ -78,6 +78,7 @@ static void differ_at_random(job_rank *self) {
   for (uint64_t seed = 0; seed < (SANITIZED ? 12 : 50); seed++) {
     trial usual = trial_draw(seed, RANKS, 1 << 19);
     trial odd = seed % 3 ? usual : trial_draw(~seed, RANKS, 1 << 19);
+    usual.means = odd.means = BY_COLLECTIVE;
     if (seed % 3 == 1) odd.count = usual.count / 64 + (usual.count == 0);
     if (seed % 3 == 2) odd.root = (odd.root + 1) % RANKS;
     if (seed % 3 == 2 && !operation_has_root(odd.op)) odd.count++;

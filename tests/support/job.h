@@ -15,7 +15,7 @@ typedef struct {
   atomic_int pids[JOB_MOST_RANKS];
   atomic_int flags[JOB_FLAGS];
   _Atomic int64_t values[JOB_MOST_RANKS];
-  char notes[1 << 16];
+  _Alignas(max_align_t) char notes[1 << 16];
 } job_board;
 
 typedef struct {

@@ -1,0 +1,13 @@
+add_executable(chaos chaos.c meddler.c rank.c samples.c)
+add_executable(chaos_timings timings.c samples.c)
+foreach(program chaos chaos_timings)
+  target_link_libraries(${program} PRIVATE test_support)
+endforeach()
+
+if(COTERIE_SANITIZE)
+  set(faults 60)
+else()
+  set(faults 250)
+endif()
+add_test(NAME chaos COMMAND chaos ${faults} 1)
+set_tests_properties(chaos PROPERTIES TIMEOUT 300)

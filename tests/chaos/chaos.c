@@ -1,0 +1,57 @@
+// `chaos FAULTS SEED`: runs episodes until that many faults have been survived, and reports.
+#include "chaos/chaos.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int wanted_faults;
+static uint64_t first_seed;
+
+static int count_faults(const tally *totals) { return totals->faults[KILL] + totals->faults[ABORT] + totals->faults[STOP]; }
+
+static void report(const tally *totals, int episodes) {
+  printf("Seed %" PRIu64 ": %d faults (%d kills, %d aborts, %d stops) and %ld delays in %d jobs.\n", first_seed,
+         count_faults(totals), totals->faults[KILL], totals->faults[ABORT], totals->faults[STOP], atomic_load(&totals->delays), episodes);
+  printf("Ranks checked %ld results, timed out %ld times, shrank %ld times and were left out %ld times.\n",
+         atomic_load(&totals->results), atomic_load(&totals->timeouts), atomic_load(&totals->shrinks), atomic_load(&totals->exclusions));
+  samples_print_heading();
+  samples_print(&totals->detection[KILL], "from a kill to a survivor's error");
+  samples_print(&totals->detection[ABORT], "from an abort to a rank's error");
+  samples_print(&totals->recovery, "from either to the end of the shrink");
+}
+
+static void no_hang_and_no_wrong_value(void **state) {
+  (void)state;
+  tally *totals = shared_zeros(sizeof *totals);
+  episode *plan = shared_zeros(sizeof *plan);
+  uint64_t seed = first_seed;
+  int episodes = 0;
+  for (; count_faults(totals) < wanted_faults; episodes++) {
+    int size = 2 + (int)random_below(&seed, MOST_CHAOS_RANKS - 1);
+    const int placements[] = {1, 1, 1, 2, 3, size};
+    *plan = (episode){.size = size, .totals = totals, .impatient = episodes % 10 == 2};
+    plan->seed = random_next(&seed);
+    plan->threads = placements[random_below(&seed, LENGTH_OF(placements))];
+    plan->most_faults = (int)min_size(12, (size_t)(wanted_faults - count_faults(totals)));
+    for (int rank = 0; rank < size; rank++) assert_int_equal(sem_init(&plan->ranks[rank].abort_wanted, true, 0), 0);
+    job_run((job){.size = size, .threads = plan->threads, .timeout = 20, .killable = true, .argument = &plan, .meddle = chaos_meddle},
+            chaos_rank);
+  }
+  report(totals, episodes);
+  assert_true(atomic_load(&totals->results) > 0);
+}
+
+int main(int argc, char **argv) {
+  char *ends[2] = {NULL};
+  if (argc == 3) {
+    wanted_faults = (int)strtol(argv[1], &ends[0], 10);
+    first_seed = strtoull(argv[2], &ends[1], 10);
+  }
+  if (wanted_faults < 1 || *ends[0] || *ends[1]) {
+    fprintf(stderr, "Usage: chaos FAULTS SEED\n");
+    return 2;
+  }
+  const struct CMUnitTest tests[] = {cmocka_unit_test(no_hang_and_no_wrong_value)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,89 @@
+// The side of an episode that causes the faults, and notices a hang.
+#include <signal.h>
+
+#include "base/clock.h"
+#include "chaos/chaos.h"
+
+enum { HANG_SECONDS = 30 };
+
+static int count_present(const episode *plan) {
+  int present = 0;
+  for (int rank = 0; rank < plan->size; rank++) present += !atomic_load(&plan->ranks[rank].out);
+  return present;
+}
+
+static bool aborts_pending(const episode *plan) {
+  for (int rank = 0; rank < plan->size; rank++) {
+    if (!atomic_load(&plan->ranks[rank].out) && atomic_load(&plan->ranks[rank].aborts_pending)) return true;
+  }
+  return false;
+}
+
+static bool healthy_since(const episode *plan, int64_t time) {
+  int present = count_present(plan);
+  for (int rank = 0; rank < plan->size; rank++) {
+    const rank_state *state = &plan->ranks[rank];
+    if (atomic_load(&state->out)) continue;
+    if (atomic_load(&state->healthy_at) < time || atomic_load(&state->healthy_size) != present) return false;
+  }
+  return true;
+}
+
+// Waits until all the ranks that are left work together again. Returns NULL, or what went wrong.
+static const char *await_recovery(const episode *plan, const job_board *board) {
+  int64_t start = clock_nanoseconds();
+  for (int64_t quiet_since = start;; sleep_seconds(0.0002)) {
+    if (atomic_load(&board->failed)) return "a rank failed";
+    if (clock_nanoseconds() - start > HANG_SECONDS * INT64_C(1000000000)) return "the ranks hang, or have split up";
+    if (aborts_pending(plan)) {
+      quiet_since = INT64_MAX;
+    } else if (quiet_since == INT64_MAX) {
+      quiet_since = clock_nanoseconds();
+    }
+    if (healthy_since(plan, quiet_since) && quiet_since != INT64_MAX) return NULL;
+  }
+}
+
+static void strike(episode *plan, fault_kind kind, int victim, pid_t pid, uint64_t *seed) {
+  if (kind == ABORT) {
+    atomic_fetch_add(&plan->ranks[victim].aborts_pending, 1);
+    sem_post(&plan->ranks[victim].abort_wanted);
+  } else if (kind == KILL) {
+    kill(pid, SIGKILL);
+    for (int rank = 0; rank < plan->size; rank++) {
+      if (rank / plan->threads == victim / plan->threads) atomic_store(&plan->ranks[rank].out, true);
+    }
+  } else {
+    kill(pid, SIGSTOP);
+    double longest = plan->impatient ? 4 * IMPATIENT_SECONDS : 0.004;
+    sleep_seconds(longest * (double)random_below(seed, 1000) / 1000);
+    kill(pid, SIGCONT);
+  }
+  plan->totals->faults[kind]++;
+}
+
+const char *chaos_meddle(job_board *board, const void *argument) {
+  episode *plan = *(episode *const *)argument;
+  uint64_t seed = ~plan->seed;
+  const char *trouble = NULL;
+  for (int done = 0; done < plan->most_faults && !trouble; done++) {
+    // A third of the faults land while the ranks are still dealing with the one before.
+    bool lone = done == 0 || random_below(&seed, 3) != 0;
+    if (lone) trouble = await_recovery(plan, board);
+    for (fault_kind kind = KILL; kind < FAULT_KINDS; kind++) atomic_store(&plan->lone_fault_at[kind], 0);
+    sleep_seconds(1e-6 * (double)(random_below(&seed, lone ? 2000 : 25000) >> (lone ? 0 : random_below(&seed, 6))));
+
+    int victim = (int)random_below(&seed, (size_t)plan->size);
+    for (int tries = 0; tries < plan->size && atomic_load(&plan->ranks[victim].out); tries++) victim = (victim + 1) % plan->size;
+    int present = count_present(plan);
+    if (trouble || present < 2) break;
+    fault_kind kind = (fault_kind)random_below(&seed, FAULT_KINDS);
+    if (kind == KILL && present <= plan->threads) kind = ABORT;
+    if (lone && kind != STOP && !plan->impatient) atomic_store(&plan->lone_fault_at[kind], clock_nanoseconds());
+    strike(plan, kind, victim, atomic_load(&board->pids[victim]), &seed);
+  }
+  if (!trouble) trouble = await_recovery(plan, board);
+  for (fault_kind kind = KILL; kind < FAULT_KINDS; kind++) atomic_store(&plan->lone_fault_at[kind], 0);
+  atomic_store(&plan->finish, true);
+  return trouble;
+}

@@ -1,0 +1,150 @@
+// A rank's side of an episode.
+#include "base/clock.h"
+#include "base/status.h"
+#include "chaos/chaos.h"
+#include "comm/comm.h"
+#include "support/conformance.h"
+
+enum { MOST_BYTES = 1 << 19 };
+
+typedef struct {
+  job_rank job;  // first, so that the aborter can find the rest
+  episode *plan;
+  rank_state *state;
+  pthread_mutex_t replacing;  // guards job.comm against the aborter
+  atomic_bool done;
+  uint64_t shared_seed;  // the same on all ranks of the communicator
+  uint64_t own_seed;
+  int32_t members[MOST_CHAOS_RANKS];  // by their first ranks
+  trial_site site;
+} participant;
+
+static void abort_on_request(job_rank *job_side) {
+  participant *self = (participant *)job_side;
+  while (!atomic_load(&self->done)) {
+    if (sem_wait(&self->state->abort_wanted) != 0 || atomic_load(&self->done)) continue;
+    pthread_mutex_lock(&self->replacing);
+    cot_comm_abort(self->job.comm);
+    pthread_mutex_unlock(&self->replacing);
+    atomic_fetch_sub(&self->state->aborts_pending, 1);
+  }
+}
+
+static cot_status run_trial(participant *self, const trial_site *site, uint64_t seed) {
+  if (random_below(&self->own_seed, 32) == 0) {
+    atomic_fetch_add(&self->plan->totals->delays, 1);
+    sleep_seconds(1e-6 * (double)random_below(&self->own_seed, 2000));
+  }
+  trial test = trial_draw(seed, cot_comm_size(site->comm), MOST_BYTES >> seed % 6);
+  TRY(trial_run(site, &test));
+  atomic_fetch_add(&self->plan->totals->results, 1);
+  return COT_OK;
+}
+
+static cot_status work_in_halves(participant *self, uint64_t seed) {
+  int rank = cot_comm_rank(self->job.comm);
+  int color = (int)(seed >> rank & 1);
+  trial_site site = self->site;
+  TRY(cot_comm_split(self->job.comm, color, -rank, NULL, &site.comm));
+  for (int old = cot_comm_size(self->job.comm) - 1, place = 0; old >= 0; old--)
+    require((int)(seed >> old & 1) != color || cot_comm_parent_rank(site.comm, place++) == old);
+  cot_status status = COT_OK;
+  for (int i = 0; i < 2 && status == COT_OK; i++) status = run_trial(self, &site, random_next(&seed));
+  cot_comm_destroy(site.comm);
+  return status;
+}
+
+static cot_status replace_memory(participant *self, uint64_t seed) {
+  cot_free(self->site.symmetric);
+  self->site.symmetric_bytes = 0;
+  size_t bytes = (2 * MOST_BYTES + 4096) >> seed % 4;
+  TRY(cot_alloc(self->job.comm, bytes, (void **)&self->site.symmetric));
+  require(self->site.symmetric[0] == 0 && self->site.symmetric[bytes - 1] == 0);
+  self->site.symmetric_bytes = bytes;
+  return COT_OK;
+}
+
+// Checks that all ranks have the same list of members, and finds out whether any has been told to finish.
+static cot_status muster(participant *self, bool *finish) {
+  int64_t start = clock_nanoseconds();
+  int size = cot_comm_size(self->job.comm);
+  int32_t own[2] = {self->job.rank, atomic_load(&self->plan->finish)};
+  int32_t all[MOST_CHAOS_RANKS][2];
+  TRY(cot_all_gather(self->job.comm, own, all, 2, COT_S32, NULL));
+  for (int rank = 0; rank < size; rank++) {
+    require(all[rank][0] == self->members[rank]);
+    *finish |= all[rank][1];
+  }
+  atomic_store(&self->state->healthy_size, size);
+  atomic_store(&self->state->healthy_at, start);
+  return COT_OK;
+}
+
+static cot_status work(participant *self) {
+  TRY(replace_memory(self, 0));
+  for (bool finish = false; !finish;) {
+    uint64_t seed = random_next(&self->shared_seed);
+    size_t choice = random_below(&self->shared_seed, 16);
+    TRY(choice == 0   ? work_in_halves(self, seed)
+        : choice == 1 ? replace_memory(self, seed)
+                      : run_trial(self, &self->site, seed));
+    if (choice % 3 == 0) TRY(muster(self, &finish));
+  }
+  return COT_OK;
+}
+
+// Returns false if the others have gone on without this rank.
+static bool carry_on(participant *self, cot_status cause) {
+  episode *plan = self->plan;
+  tally *totals = plan->totals;
+  bool expected = cause == COT_PEER_LOST || cause == COT_CANCELLED || (cause == COT_TIMEOUT && plan->impatient);
+  if (!expected) require_ok(cause);
+  atomic_fetch_add(&totals->timeouts, cause == COT_TIMEOUT);
+  int64_t struck = 0;
+  for (fault_kind kind = KILL; kind < FAULT_KINDS && !struck; kind++) {
+    struck = atomic_load(&plan->lone_fault_at[kind]);
+    if (struck) samples_add_since(&totals->detection[kind], struck);
+  }
+
+  cot_comm *failed = self->job.comm;
+  cot_comm *next = NULL;
+  cot_status status = cot_comm_shrink(failed, NULL, &next);
+  bool left_out = plan->impatient && (status == COT_EXCLUDED || status == COT_TIMEOUT || status == COT_PEER_LOST);
+  if (!left_out) require_ok(status);
+  if (struck) samples_add_since(&totals->recovery, struck);
+  atomic_fetch_add(left_out ? &totals->exclusions : &totals->shrinks, 1);
+  for (int rank = 0; rank < cot_comm_size(next); rank++) self->members[rank] = self->members[cot_comm_parent_rank(next, rank)];
+  pthread_mutex_lock(&self->replacing);
+  self->job.comm = next;
+  pthread_mutex_unlock(&self->replacing);
+  cot_comm_destroy(failed);
+  return next;
+}
+
+void chaos_rank(job_rank *job_side) {
+  episode *plan = *(episode *const *)job_side->argument;
+  participant self = {.job = *job_side,
+                      .plan = plan,
+                      .state = &plan->ranks[job_side->rank],
+                      .replacing = PTHREAD_MUTEX_INITIALIZER,
+                      .own_seed = plan->seed ^ (uint64_t)(job_side->rank + 1) << 56};
+  for (int rank = 0; rank < plan->size; rank++) self.members[rank] = rank;
+  // Only now, since starting the processes may take longer.
+  if (plan->impatient) self.job.comm->timeout = IMPATIENT_SECONDS;
+  pthread_t aborter = job_start_helper(&self.job, abort_on_request);
+  for (uint64_t generation = 0;; generation++) {
+    self.shared_seed = plan->seed + (generation << 32);
+    self.site = (trial_site){.comm = self.job.comm};
+    require_ok(cot_stream_create(NULL, &self.site.stream));
+    cot_status status = work(&self);
+    bool more = status != COT_OK && carry_on(&self, status);
+    cot_stream_destroy(self.site.stream);
+    cot_free(self.site.symmetric);
+    if (!more) break;
+  }
+  atomic_store(&self.state->out, true);
+  atomic_store(&self.done, true);
+  sem_post(&self.state->abort_wanted);
+  pthread_join(aborter, NULL);
+  job_side->comm = self.job.comm;
+}

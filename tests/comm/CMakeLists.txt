@@ -1,0 +1,5 @@
+file(READ set_up_faults_test.c source)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS set_up_faults_test.c)
+string(REGEX MATCHALL "\nWRAP\\([a-z0-9_]+" wrapped "${source}")
+list(TRANSFORM wrapped REPLACE "\nWRAP\\(" "LINKER:--wrap=")
+target_link_options(comm_set_up_faults_test PRIVATE ${wrapped} LINKER:--wrap=bind)
