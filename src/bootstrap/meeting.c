@@ -230,7 +230,8 @@ static cot_status attend(meeting *at) {
   TRY(failure_raise(&at->trouble));
   cot_status status = enter_and_wait(at);
   if (status != COT_OK) abandon(at, status);
-  if (atomic_load(&at->group->table->phase) == GROUP_FORMED) return COT_OK;
+  // Reading the count shows ThreadSanitizer, which sees only this process, that all cards are complete.
+  if (atomic_load(&at->group->table->phase) == GROUP_FORMED && arrivals(at)) return COT_OK;
   linger(at);
   status = group_status(at->group);
   return atomic_load(&at->group->table->failed) == at->invited->rank + 1 ? status : hear_of(at, status);
