@@ -1,5 +1,6 @@
 """The files that COTERIE_TRACE asks for."""
 
+import itertools
 import json
 import signal
 import sys
@@ -7,6 +8,11 @@ import sys
 import pytest
 
 from support.commands import ROOT, run
+
+
+def after_set_up(events):
+    spans = (event for event in events if event["ph"] == "X")
+    return list(itertools.dropwhile(lambda span: span["name"] == "wait", spans))
 
 
 @pytest.fixture
@@ -17,7 +23,7 @@ def trace(build, tmp_path):
         rank = [sys.executable, ROOT / "tests/base/traced_rank.py", build / "lib/libcoterie.so", scenario]
         result = run(*launcher, *rank, variables={"COTERIE_TRACE": "new folder"}, cwd=tmp_path, **options)
         files = [json.loads(path.read_text("utf-8")) for path in sorted((tmp_path / "new folder").iterdir())]
-        return result, [[event for event in events if event["ph"] == "X"] for events in files]
+        return result, [after_set_up(events) for events in files]
 
     return traced
 

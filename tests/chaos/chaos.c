@@ -8,13 +8,17 @@
 static int wanted_faults;
 static uint64_t first_seed;
 
-static int count_faults(const tally *totals) { return totals->faults[KILL] + totals->faults[ABORT] + totals->faults[STOP]; }
+static int count_faults(const tally *totals) {
+  return totals->faults[KILL] + totals->faults[ABORT] + totals->faults[STOP];
+}
 
 static void report(const tally *totals, int episodes) {
-  printf("Seed %" PRIu64 ": %d faults (%d kills, %d aborts, %d stops) and %ld delays in %d jobs.\n", first_seed,
-         count_faults(totals), totals->faults[KILL], totals->faults[ABORT], totals->faults[STOP], atomic_load(&totals->delays), episodes);
+  printf("Seed %" PRIu64 ": %d faults (%d kills, %d aborts, %d stops) and %ld delays in %d jobs.\n",
+         first_seed, count_faults(totals), totals->faults[KILL], totals->faults[ABORT], totals->faults[STOP],
+         atomic_load(&totals->delays), episodes);
   printf("Ranks checked %ld results, timed out %ld times, shrank %ld times and were left out %ld times.\n",
-         atomic_load(&totals->results), atomic_load(&totals->timeouts), atomic_load(&totals->shrinks), atomic_load(&totals->exclusions));
+         atomic_load(&totals->results), atomic_load(&totals->timeouts), atomic_load(&totals->shrinks),
+         atomic_load(&totals->exclusions));
   samples_print_heading();
   samples_print(&totals->detection[KILL], "from a kill to a survivor's error");
   samples_print(&totals->detection[ABORT], "from an abort to a rank's error");
@@ -34,8 +38,14 @@ static void no_hang_and_no_wrong_value(void **state) {
     plan->seed = random_next(&seed);
     plan->threads = placements[random_below(&seed, LENGTH_OF(placements))];
     plan->most_faults = (int)min_size(12, (size_t)(wanted_faults - count_faults(totals)));
-    for (int rank = 0; rank < size; rank++) assert_int_equal(sem_init(&plan->ranks[rank].abort_wanted, true, 0), 0);
-    job_run((job){.size = size, .threads = plan->threads, .timeout = 20, .killable = true, .argument = &plan, .meddle = chaos_meddle},
+    for (int rank = 0; rank < size; rank++)
+      assert_int_equal(sem_init(&plan->ranks[rank].abort_wanted, true, 0), 0);
+    job_run((job){.size = size,
+                  .threads = plan->threads,
+                  .timeout = 20,
+                  .killable = true,
+                  .argument = &plan,
+                  .meddle = chaos_meddle},
             chaos_rank);
   }
   report(totals, episodes);

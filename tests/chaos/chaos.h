@@ -1,5 +1,6 @@
-// An episode of chaos: ranks run checked operations and shrink after each failure, while a meddler kills, stops
-// and aborts them. The seed decides the operations and the faults; where each fault lands is up to the scheduler.
+// An episode of chaos: ranks run checked operations and shrink after each failure, while a meddler kills,
+// stops and aborts them. The seed decides the operations and the faults; where each fault lands is up to the
+// scheduler.
 #pragma once
 
 #include <semaphore.h>

@@ -34,7 +34,8 @@ static const char *await_recovery(const episode *plan, const job_board *board) {
   int64_t start = clock_nanoseconds();
   for (int64_t quiet_since = start;; sleep_seconds(0.0002)) {
     if (atomic_load(&board->failed)) return "a rank failed";
-    if (clock_nanoseconds() - start > HANG_SECONDS * INT64_C(1000000000)) return "the ranks hang, or have split up";
+    if (clock_nanoseconds() - start > HANG_SECONDS * INT64_C(1000000000))
+      return "the ranks hang, or have split up";
     if (aborts_pending(plan)) {
       quiet_since = INT64_MAX;
     } else if (quiet_since == INT64_MAX) {
@@ -71,15 +72,18 @@ const char *chaos_meddle(job_board *board, const void *argument) {
     bool lone = done == 0 || random_below(&seed, 3) != 0;
     if (lone) trouble = await_recovery(plan, board);
     for (fault_kind kind = KILL; kind < FAULT_KINDS; kind++) atomic_store(&plan->lone_fault_at[kind], 0);
-    sleep_seconds(1e-6 * (double)(random_below(&seed, lone ? 2000 : 25000) >> (lone ? 0 : random_below(&seed, 6))));
+    sleep_seconds(1e-6 *
+                  (double)(random_below(&seed, lone ? 2000 : 25000) >> (lone ? 0 : random_below(&seed, 6))));
 
     int victim = (int)random_below(&seed, (size_t)plan->size);
-    for (int tries = 0; tries < plan->size && atomic_load(&plan->ranks[victim].out); tries++) victim = (victim + 1) % plan->size;
+    for (int tries = 0; tries < plan->size && atomic_load(&plan->ranks[victim].out); tries++)
+      victim = (victim + 1) % plan->size;
     int present = count_present(plan);
     if (trouble || present < 2) break;
     fault_kind kind = (fault_kind)random_below(&seed, FAULT_KINDS);
     if (kind == KILL && present <= plan->threads) kind = ABORT;
-    if (lone && kind != STOP && !plan->impatient) atomic_store(&plan->lone_fault_at[kind], clock_nanoseconds());
+    if (lone && kind != STOP && !plan->impatient)
+      atomic_store(&plan->lone_fault_at[kind], clock_nanoseconds());
     strike(plan, kind, victim, atomic_load(&board->pids[victim]), &seed);
   }
   if (!trouble) trouble = await_recovery(plan, board);

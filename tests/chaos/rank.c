@@ -97,7 +97,8 @@ static cot_status work(participant *self) {
 static bool carry_on(participant *self, cot_status cause) {
   episode *plan = self->plan;
   tally *totals = plan->totals;
-  bool expected = cause == COT_PEER_LOST || cause == COT_CANCELLED || (cause == COT_TIMEOUT && plan->impatient);
+  bool expected =
+      cause == COT_PEER_LOST || cause == COT_CANCELLED || (cause == COT_TIMEOUT && plan->impatient);
   if (!expected) require_ok(cause);
   atomic_fetch_add(&totals->timeouts, cause == COT_TIMEOUT);
   int64_t struck = 0;
@@ -109,11 +110,13 @@ static bool carry_on(participant *self, cot_status cause) {
   cot_comm *failed = self->job.comm;
   cot_comm *next = NULL;
   cot_status status = cot_comm_shrink(failed, NULL, &next);
-  bool left_out = plan->impatient && (status == COT_EXCLUDED || status == COT_TIMEOUT || status == COT_PEER_LOST);
+  bool left_out =
+      plan->impatient && (status == COT_EXCLUDED || status == COT_TIMEOUT || status == COT_PEER_LOST);
   if (!left_out) require_ok(status);
   if (struck) samples_add_since(&totals->recovery, struck);
   atomic_fetch_add(left_out ? &totals->exclusions : &totals->shrinks, 1);
-  for (int rank = 0; rank < cot_comm_size(next); rank++) self->members[rank] = self->members[cot_comm_parent_rank(next, rank)];
+  for (int rank = 0; rank < cot_comm_size(next); rank++)
+    self->members[rank] = self->members[cot_comm_parent_rank(next, rank)];
   pthread_mutex_lock(&self->replacing);
   self->job.comm = next;
   pthread_mutex_unlock(&self->replacing);

@@ -24,7 +24,9 @@ static int ascending(const void *left, const void *right) {
   return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
-void samples_print_heading(void) { printf("%-52s %8s %8s %8s %8s\n", "Milliseconds", "samples", "median", "99%", "longest"); }
+void samples_print_heading(void) {
+  printf("%-52s %8s %8s %8s %8s\n", "Milliseconds", "samples", "median", "99%", "longest");
+}
 
 void samples_print(const samples *set, const char *label) {
   static double sorted[MOST_SAMPLES];
@@ -32,5 +34,6 @@ void samples_print(const samples *set, const char *label) {
   if (count == 0) return;
   for (size_t i = 0; i < count; i++) sorted[i] = (double)atomic_load(&set->nanoseconds[i]) * 1e-6;
   qsort(sorted, count, sizeof sorted[0], ascending);
-  printf("%-52s %8zu %8.2f %8.2f %8.2f\n", label, count, sorted[count / 2], sorted[count * 99 / 100], sorted[count - 1]);
+  printf("%-52s %8zu %8.2f %8.2f %8.2f\n", label, count, sorted[count / 2], sorted[count * 99 / 100],
+         sorted[count - 1]);
 }

@@ -63,7 +63,8 @@ static void time_small_calls(job_rank *self) {
   float values[256] = {0};
   for (int batch = 0; batch < 20; batch++) {
     int64_t start = clock_nanoseconds();
-    for (int i = 0; i < 1000; i++) require_ok(cot_all_reduce(self->comm, values, values, 256, COT_F32, COT_SUM, NULL));
+    for (int i = 0; i < 1000; i++)
+      require_ok(cot_all_reduce(self->comm, values, values, 256, COT_F32, COT_SUM, NULL));
     if (self->rank == 0) samples_add_since(times, start);
   }
 }

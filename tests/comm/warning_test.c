@@ -17,7 +17,8 @@ typedef struct {
 } stalls;
 
 static const char *const words[GROUPS] = {
-    [COLLECTIVE] = "call 2, barrier(), is missing rank 2; rank 2 (pid *, stopped) last finished call 1, all_reduce(",
+    [COLLECTIVE] =
+        "call 2, barrier(), is missing rank 2; rank 2 (pid *, stopped) last finished call 1, all_reduce(",
     [SET_UP] = "set-up is missing rank 2 of 3",
     [RECEIVE] = "rank 2 (pid *) last finished call 1, all_reduce(",
     [BOTH] = "rank 2 (pid *) last finished call 1, all_reduce(",
@@ -39,9 +40,10 @@ static void stall(job_rank *self) {
   dup2(plan->logs[group], STDERR_FILENO);
   char byte = 0;
   bool receives = group == RECEIVE || (group == BOTH && rank == 0);
-  cot_status status = group == SET_UP ? cot_comm_create(&plan->ids[group], MEMBERS, rank, &self->options, &self->comm)
-                      : receives      ? cot_recv(self->comm, &byte, 1, COT_U8, LATE, 0, NULL, NULL, NULL)
-                                      : cot_barrier(self->comm, NULL);
+  cot_status status = group == SET_UP
+                          ? cot_comm_create(&plan->ids[group], MEMBERS, rank, &self->options, &self->comm)
+                      : receives ? cot_recv(self->comm, &byte, 1, COT_U8, LATE, 0, NULL, NULL, NULL)
+                                 : cot_barrier(self->comm, NULL);
   dup2(real_stderr, STDERR_FILENO);
   require_status(status, COT_TIMEOUT, formatted("timed out after 31 s: *%s", words[group]));
   job_raise(self, group);

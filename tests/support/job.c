@@ -207,3 +207,9 @@ job_board *job_run(job plan, void (*body)(job_rank *self)) {
   if (trouble) fail_msg("%d ranks, %d to a process: %s", plan.size, threads, trouble);
   return board;
 }
+
+#ifdef __SANITIZE_THREAD__
+// Otherwise each rank that exits with a communicator open takes a second.
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void) { return "atexit_sleep_ms=0"; }
+#endif
