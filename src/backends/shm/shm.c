@@ -39,6 +39,8 @@ static void serve(void *context) {
 
 static void interrupt(endpoint *self) {
   shm_endpoint *shm = shm_of(self);
+  // The background thread is about to end, and the kernel then marks the life word as for a death.
+  atomic_store(&shm->group.self->left, true);
   atomic_store(&shm->closing, true);
   bell_ring(&shm->group.self->mail);
   bell_ring(&shm->group.self->summons);
