@@ -65,10 +65,10 @@ struct backend {
   // Returns false if the memory is not this backend's.
   bool (*free)(void *memory);
 
-  // Any thread may call these. `start` never waits. `finish` blocks until a batch without an event is done.
+  // Any thread may call these. `start` never waits. `transfer` blocks until its one transfer is done.
   // `advance` lends a thread that asks after an event to the work, for up to that many seconds.
   void (*start)(endpoint *self, transfer_batch *batch);
-  cot_status (*finish)(endpoint *self, transfer_batch *batch);
+  cot_status (*transfer)(endpoint *self, transfer *request);
   void (*advance)(endpoint *self, transfer_batch *batch, double seconds);
 
   // Any thread may call these. `locate` checks that the argument `name` lies in this rank's symmetric memory,

@@ -3,8 +3,10 @@
 
 #include <stddef.h>
 
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+// With the default odds of 9 to 1, the code after a long run of checks counts as cold and is compiled for
+// size.
+#define LIKELY(condition) __builtin_expect_with_probability(!!(condition), 1, 0.999)
+#define UNLIKELY(condition) __builtin_expect_with_probability(!!(condition), 0, 0.999)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define COLD __attribute__((cold, noinline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))

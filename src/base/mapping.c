@@ -4,7 +4,6 @@
 #include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -17,23 +16,22 @@ static void *symmetric_by_address;
 // Lets programs that never call cot_alloc skip the lock.
 static atomic_size_t symmetric_count;
 
-// Counts the symmetric mappings that have gone, each of which outdates what mapping_peek remembers.
-static _Atomic uint64_t symmetric_removals;
-
-static int order(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
-
-static int compare_keys(const void *left, const void *right) {
-  const mapping_key *a = &((const mapping *)left)->key;
-  const mapping_key *b = &((const mapping *)right)->key;
-  return a->file != b->file ? order(a->file, b->file) : order(a->offset, b->offset);
+// Ranges that overlap are equal.
+static int compare_ranges(uint64_t a, size_t a_bytes, uint64_t b, size_t b_bytes) {
+  return (a >= b + b_bytes) - (b >= a + a_bytes);
 }
 
-// Ranges that overlap are equal.
+static int compare_keys(const void *left, const void *right) {
+  const mapping *a = left;
+  const mapping *b = right;
+  if (a->key.file != b->key.file) return a->key.file > b->key.file ? 1 : -1;
+  return compare_ranges(a->key.offset, a->bytes, b->key.offset, b->bytes);
+}
+
 static int compare_addresses(const void *left, const void *right) {
   const mapping *a = left;
   const mapping *b = right;
-  return ((uintptr_t)a->base >= (uintptr_t)b->base + b->bytes) -
-         ((uintptr_t)b->base >= (uintptr_t)a->base + a->bytes);
+  return compare_ranges((uintptr_t)a->base, a->bytes, (uintptr_t)b->base, b->bytes);
 }
 
 static mapping *find(const mapping *like, void *const *tree, int (*compare)(const void *, const void *)) {
@@ -85,7 +83,7 @@ cot_status mapping_open(mapping wanted, int descriptor, mapping **out) {
 
 mapping *mapping_find(mapping_key key) {
   process_lock();
-  mapping *map = find(&(mapping){.key = key}, &by_key, compare_keys);
+  mapping *map = find(&(mapping){.key = key, .bytes = 1}, &by_key, compare_keys);
   if (map) map->references++;
   process_unlock();
   return map;
@@ -102,32 +100,6 @@ mapping *mapping_containing(const void *start, size_t bytes) {
   return map;
 }
 
-const mapping *mapping_peek(const void *address) {
-  static _Thread_local struct {
-    uintptr_t base;
-    size_t bytes;
-    uint64_t removals;
-    const mapping *map;
-  } recent[4];
-  uint64_t removals = atomic_load(&symmetric_removals);
-  for (size_t i = 0; i < LENGTH_OF(recent); i++) {
-    if ((uintptr_t)address - recent[i].base < recent[i].bytes && recent[i].removals == removals)
-      return recent[i].map;
-  }
-  process_lock();
-  const mapping *map =
-      find(&(mapping){.base = (char *)address, .bytes = 1}, &symmetric_by_address, compare_addresses);
-  if (map) {
-    memmove(recent + 1, recent, sizeof recent - sizeof recent[0]);
-    recent[0].base = (uintptr_t)map->base;
-    recent[0].bytes = map->bytes;
-    recent[0].removals = removals;
-    recent[0].map = map;
-  }
-  process_unlock();
-  return map;
-}
-
 void mapping_release(mapping *map) {
   if (!map) return;
   process_lock();
@@ -136,7 +108,6 @@ void mapping_release(mapping *map) {
   if (last && map->symmetric) {
     tdelete(map, &symmetric_by_address, compare_addresses);
     atomic_fetch_sub(&symmetric_count, 1);
-    atomic_fetch_add(&symmetric_removals, 1);
   }
   process_unlock();
   if (!last) return;

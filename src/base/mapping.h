@@ -3,7 +3,7 @@
 
 #include "base/status.h"
 
-// Names a range in every process that has it.
+// Names a byte in every process that has it.
 typedef struct {
   uint64_t file;  // the shared file's random id
   uint64_t offset;
@@ -24,11 +24,13 @@ typedef struct {
 // taken over even after a failure.
 cot_status mapping_open(mapping wanted, int descriptor, mapping **out);
 
-// These return a new reference, or NULL. The second finds only symmetric memory.
+static inline bool mapping_holds(const mapping *map, mapping_key key) {
+  return map->key.file == key.file && key.offset - map->key.offset < map->bytes;
+}
+
+// These return a new reference to the mapping that holds those bytes, or NULL. The second finds only
+// symmetric memory.
 mapping *mapping_find(mapping_key key);
 mapping *mapping_containing(const void *start, size_t bytes);
-
-// mapping_containing without a reference, and usually without a lock, for memory that the caller keeps alive.
-const mapping *mapping_peek(const void *address);
 
 void mapping_release(mapping *map);

@@ -12,20 +12,11 @@
 #include "base/trace.h"
 
 enum {
-  SPINS = 128,                 // a few microseconds
   YIELD_NANOSECONDS = 200000,  // a few times what a sleep and a wake-up cost
   TICK_MILLISECONDS = 20,      // bounds how long a death goes unseen
   LONGEST_TICK_SECONDS = 1,    // a longer gap means that we were stopped too, which is not the peer's fault
   WARNING_SECONDS = 30,
 };
-
-static inline void cpu_relax(void) {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  __asm__ volatile("isb");
-#endif
-}
 
 void bell_wake(bell *target) {
   uint32_t word = atomic_load_explicit(&target->word, memory_order_relaxed);
@@ -48,10 +39,7 @@ static void bell_sleep(bell *target, uint32_t word, int milliseconds) {
 }
 
 static bool wait_awake(const wait_kind *kind, void *context, bool crowded) {
-  for (int spin = crowded ? SPINS : 0; spin < SPINS; spin++) {
-    if (!kind->pending(context)) return true;
-    cpu_relax();
-  }
+  if (!crowded && wait_spin(kind->pending, context)) return true;
   int64_t end = clock_nanoseconds() + YIELD_NANOSECONDS;
   while (kind->pending(context)) {
     if (clock_nanoseconds() > end) return false;

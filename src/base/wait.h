@@ -48,3 +48,18 @@ typedef struct {
 // Returns COT_OK once nothing is pending, or else the failure from `check`, or COT_TIMEOUT. A wait with no
 // `check` and no timeout sleeps until its bell rings.
 cot_status wait_until(const wait_kind *kind, void *context, wait_limits limits);
+
+// The first phase of wait_until, a few microseconds long; returns whether the wait is over. The shortest
+// waits try it by itself first, so that `pending` is inlined.
+ALWAYS_INLINE bool wait_spin(bell *(*pending)(void *context), void *context) {
+  enum { SPINS = 128 };
+  for (int spin = 0; spin < SPINS; spin++) {
+    if (!pending(context)) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+  }
+  return false;
+}

@@ -36,3 +36,6 @@ void life_assign(life_keeper *keeper, void (*job)(void *context), void *context)
 void life_end(life_keeper *keeper);
 
 static inline bool life_over(uint32_t word) { return word & FUTEX_OWNER_DIED; }
+
+// Whether the word alone shows that its owner lives.
+static inline bool life_watched(uint32_t word) { return word < LIFE_UNWATCHED; }

@@ -131,10 +131,7 @@ ALWAYS_INLINE cot_status submit_one(cot_comm *comm, const cot_transfer *given, c
     return launch(comm, held, stream, out);
   }
   int64_t begin = trace_enabled() ? clock_nanoseconds() : 0;
-  transfer_batch batch = {.transfers = &request, .count = 1};
-  endpoint *self = comm->endpoint;
-  self->backend->start(self, &batch);
-  cot_status status = self->backend->finish(self, &batch);
+  cot_status status = comm->endpoint->backend->transfer(comm->endpoint, &request);
   if (UNLIKELY(begin)) trace_transfer(&request, begin);
   return status;
 }

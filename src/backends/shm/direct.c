@@ -6,12 +6,12 @@ void direct_offer(shm_endpoint *shm, direct_mode *mode, const char *input, size_
   input_place place = {.kind = input ? INPUT_STAGED : INPUT_NONE};
   bool in_place = input && stable && !mode->forbidden;
   if (in_place && shm->one_process) {
-    place = (input_place){.kind = INPUT_ADDRESSED, .offset = (uintptr_t)input};
+    place = (input_place){.kind = INPUT_ADDRESSED, .at.offset = (uintptr_t)input};
   } else if (in_place) {
     mapping *map = mapping_containing(input, bytes);
     if (map)
-      place =
-          (input_place){.kind = INPUT_SYMMETRIC, .key = map->key, .offset = (uint64_t)(input - map->base)};
+      place = (input_place){.kind = INPUT_SYMMETRIC,
+                            .at = {map->key.file, map->key.offset + (uint64_t)(input - map->base)}};
     shm->views[shm->rank].pinned = map;
   }
   place.repeatable = mode->repeatable;
@@ -23,10 +23,8 @@ void direct_offer(shm_endpoint *shm, direct_mode *mode, const char *input, size_
 
 // Inputs usually lie in one allocation, and one reference then keeps it mapped for all of them.
 static const char *reach(peer_view *view, const input_place *place, mapping **last) {
-  if (!*last || (*last)->key.file != place->key.file || (*last)->key.offset != place->key.offset) {
-    *last = view->pinned = mapping_find(place->key);
-  }
-  return *last ? (*last)->base + place->offset : NULL;
+  if (!*last || !mapping_holds(*last, place->at)) *last = view->pinned = mapping_find(place->at);
+  return *last ? (*last)->base + (place->at.offset - (*last)->key.offset) : NULL;
 }
 
 static cot_status vote(shm_endpoint *shm, direct_mode *mode) {
@@ -47,7 +45,7 @@ cot_status direct_resolve(shm_endpoint *shm, direct_mode *mode) {
     mode->all &= place->kind != INPUT_STAGED;
     mode->any |= place->kind >= INPUT_ADDRESSED;
     if (place->kind == INPUT_ADDRESSED)
-      view->input = (const char *)(uintptr_t)place->offset;  // NOLINT(performance-no-int-to-ptr)
+      view->input = (const char *)(uintptr_t)place->at.offset;  // NOLINT(performance-no-int-to-ptr)
     if (place->kind != INPUT_SYMMETRIC) continue;
     mode->symmetric = true;
     view->input = reach(view, place, &last);

@@ -118,9 +118,16 @@ static void wait_with_deadline(mail_waiter *waiter) {
   wait_until(&(wait_kind){.pending = unfinished}, waiter, (wait_limits){INFINITY, true});
 }
 
-cot_status mail_finish(shm_endpoint *shm, transfer_batch *batch) {
-  if (!mailbox_done(batch)) wait_with_deadline(&(mail_waiter){.shm = shm, .batch = batch});
-  return batch->failed ? shm_status(shm) : COT_OK;
+cot_status mail_transfer(endpoint *self, transfer *request) {
+  shm_endpoint *shm = shm_of(self);
+  pthread_mutex_lock(&shm->mail.lock);
+  bool done = messages_shortcut(shm, request);
+  pthread_mutex_unlock(&shm->mail.lock);
+  if (done) return COT_OK;
+  transfer_batch batch = {.transfers = request, .count = 1};
+  mailbox_start(shm, &batch);
+  if (!mailbox_done(&batch)) wait_with_deadline(&(mail_waiter){.shm = shm, .batch = &batch});
+  return batch.failed ? shm_status(shm) : COT_OK;
 }
 
 // The deadline of a batch with an event is the background thread's business.

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "backends/backend.h"
 #include "backends/shm/channel.h"
 #include "backends/shm/outbound.h"
 #include "base/mapping.h"
@@ -89,6 +90,10 @@ typedef enum { STAGE_NEW, STAGE_OFFERED, STAGE_MOVING, STAGE_DONE } transfer_sta
 cot_status messages_post(shm_endpoint *shm, transfer *request);
 cot_status messages_move(shm_endpoint *shm, bool drain);
 
+// The short way for a blocking transfer of one record, when nothing else is in flight. Returns whether it is
+// done.
+bool messages_shortcut(shm_endpoint *shm, const transfer *request);
+
 // Forgets every transfer, after a failure or at the end.
 void messages_drop(mailbox *box);
 
@@ -100,8 +105,8 @@ cot_status links_discover(shm_endpoint *shm);
 
 // ---- mail_wait.c: waiting, and the background thread.
 
-// Blocks until a batch without an event is done.
-cot_status mail_finish(shm_endpoint *shm, transfer_batch *batch);
+// Blocks until the transfer is done.
+cot_status mail_transfer(endpoint *self, transfer *request);
 
 // Helps a batch that has an event along, for up to that many seconds.
 void mail_advance(shm_endpoint *shm, transfer_batch *batch, double seconds);

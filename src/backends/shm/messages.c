@@ -41,22 +41,26 @@ static bool streams(const shm_endpoint *shm, const transfer *message) {
 
 // ---- Sending.
 
-static bool write_record(shm_endpoint *shm, peer_link *link, transfer *send) {
-  bool offers = send->stage == STAGE_NEW && send->bytes > COT_EAGER_BYTES;
-  size_t piece = offers ? 0 : min_size(send->bytes - send->moved, tuning_piece_bytes(send->bytes));
-  if (!channel_reserve(&link->out, &piece)) return false;
-  if (piece)
-    copy_outbound(shm, &link->habit, channel_piece(&link->out, piece), send->buffer + send->moved, piece);
+ALWAYS_INLINE void publish_piece(shm_endpoint *shm, peer_link *link, const transfer *send, record_kind kind,
+                                 size_t offset, size_t bytes) {
+  if (bytes) copy_outbound(shm, &link->habit, channel_piece(&link->out, bytes), send->buffer + offset, bytes);
   record *next = channel_record(&link->out);
   next->count = send->count;
   next->dtype = (uint8_t)send->dtype;
   next->tag = send->tag;
-  next->ticket = send->ticket;
-  channel_publish(&link->out,
-                  offers                     ? RECORD_OFFER
-                  : send->stage == STAGE_NEW ? RECORD_EAGER
-                                             : RECORD_PIECE,
-                  piece);
+  channel_publish(&link->out, kind, bytes);
+}
+
+static bool write_record(shm_endpoint *shm, peer_link *link, transfer *send) {
+  bool offers = send->stage == STAGE_NEW && send->bytes > COT_EAGER_BYTES;
+  size_t piece = offers ? 0 : min_size(send->bytes - send->moved, tuning_piece_bytes(send->bytes));
+  if (!channel_reserve(&link->out, &piece)) return false;
+  if (offers) channel_record(&link->out)->ticket = send->ticket;
+  publish_piece(shm, link, send,
+                offers                     ? RECORD_OFFER
+                : send->stage == STAGE_NEW ? RECORD_EAGER
+                                           : RECORD_PIECE,
+                send->moved, piece);
   send->stage = offers ? STAGE_OFFERED : STAGE_MOVING;
   send->moved += piece;
   if (offers) push(&link->offered, take_after(&link->sending, NULL));
@@ -213,6 +217,38 @@ cot_status messages_move(shm_endpoint *shm, bool drain) {
     if (link->sending.first || link->accepting.first) write_records(shm, link);
   }
   return COT_OK;
+}
+
+static inline bell *no_record(void *context) {
+  static bell unused;
+  return channel_peek(context) ? NULL : &unused;
+}
+
+bool messages_shortcut(shm_endpoint *shm, const transfer *request) {
+  mailbox *box = &shm->mail;
+  size_t bytes = request->bytes;
+  peer_link *link = request->peer == COT_ANY_RANK ? NULL : box->by_rank[request->peer];
+  if (!link || box->batches || bytes > tuning_piece_bytes(bytes) || group_failed(&shm->group)) return false;
+  member *peer = &shm->group.table->members[link->peer];
+  if (request->direction == COT_SEND) {
+    size_t piece = bytes;
+    if (!link->out.shared || !life_watched(atomic_load(&peer->life)) ||
+        !channel_reserve(&link->out, &piece) || piece < bytes)
+      return false;
+    publish_piece(shm, link, request, RECORD_EAGER, 0, bytes);
+    bell_ring(&peer->mail);
+    return true;
+  }
+  if (!link->in.shared || box->unexpected.first) return false;
+  if (shm_spins(shm) ? !wait_spin(no_record, &link->in) : !channel_peek(&link->in)) return false;
+  const record *next = channel_record(&link->in);
+  if (next->kind != RECORD_EAGER || next->tag != request->tag || next->dtype != request->dtype ||
+      next->count != request->count || next->piece_bytes != bytes)
+    return false;
+  copy_bytes(shm, request->buffer, channel_piece(&link->in, bytes), bytes);
+  if (request->sender) *request->sender = link->peer;
+  if (channel_consume(&link->in, bytes)) bell_ring(&peer->mail);
+  return true;
 }
 
 void messages_drop(mailbox *box) {

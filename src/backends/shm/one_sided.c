@@ -7,21 +7,81 @@
 #include "backends/shm/symmetric.h"
 #include "bootstrap/diagnosis.h"
 
-static void move(const shm_endpoint *shm, int peer, char *dst, const char *src, size_t bytes) {
-  if (peer == shm->rank) {
-    memmove(dst, src, bytes);
+// What a thread remembers, so that the usual access takes no lock.
+typedef struct {
+  uint64_t file;  // with `rank`, names the endpoint
+  int rank;
+  uint64_t frees;
+  symmetric_part parts[4];
+  copy_habit habit;
+} thread_memory;
+
+ALWAYS_INLINE thread_memory *recall(const shm_endpoint *shm) {
+  static _Thread_local thread_memory memory;
+  thread_memory *known = &memory;
+  __asm__("" : "+r"(known));  // or the compiler asks the loader for this address again at each use
+  uint64_t file = shm->group.map->key.file;
+  uint64_t frees = atomic_load(&symmetric_frees);
+  if (UNLIKELY(known->file != file || known->rank != shm->rank || known->frees != frees)) {
+    *known = (thread_memory){.file = file, .rank = shm->rank, .frees = frees, .habit = known->habit};
+  }
+  return known;
+}
+
+static COLD cot_status learn_part(const shm_endpoint *shm, thread_memory *known, const char *name,
+                                  const void *memory, size_t bytes) {
+  symmetric_part part;
+  TRY(symmetric_find_part(shm, name, memory, &part));
+  size_t offset = (size_t)((const char *)memory - part.start);
+  if (offset > part.bytes || bytes > part.bytes - offset) {
+    return FAIL(COT_INVALID_ARGUMENT, "%s is out of range: %zu bytes at offset %zu of an allocation of %zu",
+                name, bytes, offset, part.bytes);
+  }
+  memmove(known->parts + 1, known->parts, sizeof known->parts - sizeof part);
+  known->parts[0] = part;
+  return COT_OK;
+}
+
+ALWAYS_INLINE cot_status locate(const shm_endpoint *shm, thread_memory *known, const char *name,
+                                const void *memory, size_t bytes, int rank, void **out) {
+  const symmetric_part *part = known->parts;
+  for (; part < known->parts + LENGTH_OF(known->parts); part++) {
+    size_t offset = (uintptr_t)memory - (uintptr_t)part->start;
+    if (offset < part->bytes && bytes <= part->bytes - offset) break;
+  }
+  if (UNLIKELY(part == known->parts + LENGTH_OF(known->parts))) {
+    TRY(learn_part(shm, known, name, memory, bytes));
+    part = known->parts;
+  }
+  *out = (char *)memory + (ptrdiff_t)(rank - shm->rank) * (ptrdiff_t)part->stride;
+  return COT_OK;
+}
+
+cot_status one_sided_locate(endpoint *self, const char *name, const void *memory, size_t bytes, int rank,
+                            void **out) {
+  return locate(shm_of(self), recall(shm_of(self)), name, memory, bytes, rank, out);
+}
+
+ALWAYS_INLINE void move(const shm_endpoint *shm, thread_memory *known, const remote_access *access, char *dst,
+                        const char *src) {
+  bool streaming = access->bytes >= shm->tuned.stream_from / 2;
+  if (access->peer == shm->rank) {
+    memmove(dst, src, access->bytes);
+  } else if (access->kind == ACCESS_GET || streaming) {
+    copy_result(shm, dst, src, access->bytes, streaming);
   } else {
-    copy_result(shm, dst, src, bytes, bytes >= shm->tuned.stream_from / 2);
+    copy_outbound(shm, &known->habit, dst, src, access->bytes);
   }
 }
 
 static cot_status put(shm_endpoint *shm, const remote_access *access) {
+  thread_memory *known = recall(shm);
   void *dst = NULL;
   void *signal = NULL;
-  if (access->bytes) TRY(symmetric_locate(&shm->base, "dst", access->dst, access->bytes, access->peer, &dst));
+  if (access->bytes) TRY(locate(shm, known, "dst", access->dst, access->bytes, access->peer, &dst));
   if (access->signal)
-    TRY(symmetric_locate(&shm->base, "signal", access->signal, sizeof(uint64_t), access->peer, &signal));
-  if (dst) move(shm, access->peer, dst, access->src, access->bytes);
+    TRY(locate(shm, known, "signal", access->signal, sizeof(uint64_t), access->peer, &signal));
+  if (dst) move(shm, known, access, dst, access->src);
   if (!signal) return COT_OK;
   // These pair with the acquire in signal_value.
   if (access->op == COT_SIGNAL_SET) {
@@ -35,9 +95,10 @@ static cot_status put(shm_endpoint *shm, const remote_access *access) {
 
 static cot_status get(shm_endpoint *shm, const remote_access *access) {
   if (access->bytes == 0) return COT_OK;
+  thread_memory *known = recall(shm);
   void *src = NULL;
-  TRY(symmetric_locate(&shm->base, "src", access->src, access->bytes, access->peer, &src));
-  move(shm, access->peer, access->dst, src, access->bytes);
+  TRY(locate(shm, known, "src", access->src, access->bytes, access->peer, &src));
+  move(shm, known, access, access->dst, src);
   return COT_OK;
 }
 
@@ -61,7 +122,7 @@ static const struct {
     [COT_GT] = {">", {false, false, true}},  [COT_GE] = {">=", {false, true, true}},
 };
 
-static bell *unmet(void *context) {
+static inline bell *unmet(void *context) {
   signal_waiter *waiter = context;
   uint64_t now = signal_value(context);
   uint64_t value = waiter->access->value;
@@ -101,9 +162,10 @@ static cot_status wait_for_signal(shm_endpoint *shm, const remote_access *access
                                        .describe = describe,
                                        .claim_warning = claim_warning};
   void *own = NULL;
-  TRY(symmetric_locate(&shm->base, "signal", access->signal, sizeof(uint64_t), shm->rank, &own));
-  cot_status status =
-      wait_until(&for_signal, &(signal_waiter){shm, access}, (wait_limits){shm->timeout, shm->base.crowded});
+  TRY(locate(shm, recall(shm), "signal", access->signal, sizeof(uint64_t), shm->rank, &own));
+  signal_waiter waiter = {shm, access};
+  if (shm_spins(shm) && wait_spin(unmet, &waiter)) return COT_OK;
+  cot_status status = wait_until(&for_signal, &waiter, (wait_limits){shm->timeout, shm->base.crowded});
   return status == COT_OK ? COT_OK : shm_fail(shm, status);
 }
 

@@ -131,8 +131,6 @@ static cot_status alloc(endpoint *self, const collective *call, void **out) {
 
 static void start(endpoint *self, transfer_batch *batch) { mailbox_start(shm_of(self), batch); }
 
-static cot_status finish(endpoint *self, transfer_batch *batch) { return mail_finish(shm_of(self), batch); }
-
 static void advance(endpoint *self, transfer_batch *batch, double seconds) {
   mail_advance(shm_of(self), batch, seconds);
 }
@@ -167,9 +165,9 @@ const backend shm_backend = {
     .alloc = alloc,
     .free = symmetric_free,
     .start = start,
-    .finish = finish,
+    .transfer = mail_transfer,
     .advance = advance,
-    .locate = symmetric_locate,
+    .locate = one_sided_locate,
     .access = one_sided_run,
     .fail = fail,
     .status = status,

@@ -5,6 +5,7 @@
 #include "backends/backend.h"
 #include "backends/shm/mailbox.h"
 #include "backends/shm/tuning.h"
+#include "base/trace.h"
 #include "bootstrap/group.h"
 #include "kernels/kernels.h"
 
@@ -13,14 +14,13 @@ extern const backend shm_backend;
 typedef enum {
   INPUT_NONE,       // peers need nothing from the rank
   INPUT_STAGED,     // the rank copies it into staging, a chunk each step
-  INPUT_ADDRESSED,  // all ranks are threads of one process, and `offset` is its address
-  INPUT_SYMMETRIC,  // it lies `offset` bytes into the mapping `key`
+  INPUT_ADDRESSED,  // all ranks are threads of one process, and `at.offset` is its address
+  INPUT_SYMMETRIC,  // it lies in a shared file
 } input_kind;
 
 // Where peers find a rank's input.
 typedef struct {
-  uint64_t offset;
-  mapping_key key;
+  mapping_key at;
   input_kind kind;
   bool repeatable;
 } input_place;
@@ -81,6 +81,9 @@ static inline cot_status shm_status(const shm_endpoint *shm) {
     return FAIL(COT_CANCELLED, "the communicator was destroyed with this still in flight");
   return group_failed(&shm->group) ? group_status(&shm->group) : COT_OK;
 }
+
+// Whether it pays to call wait_spin before wait_until. A trace should show the whole wait.
+static inline bool shm_spins(const shm_endpoint *shm) { return !shm->base.crowded && !trace_enabled(); }
 
 // Fails the group with `status` and this thread's message, and returns shm_status. A rank that is leaving
 // fails only its own work, since its peers may still finish theirs.

@@ -4,11 +4,6 @@
 
 #include "bootstrap/diagnosis.h"
 
-static bell *first_straggler(void *context) {
-  shm_endpoint *shm = context;
-  return step_complete(shm) ? NULL : &shm->group.table->members[shm->arrived].stepped;
-}
-
 static void describe_call(const shm_endpoint *shm, text *out) {
   text_append(out, "call %" PRIu64 ", ", shm->call->signature.number);
   call_describe(&shm->call->signature, out);
@@ -42,7 +37,7 @@ static bool claim_warning(void *context) {
 }
 
 cot_status step_wait_for_stragglers(shm_endpoint *shm) {
-  static const wait_kind for_step = {.pending = first_straggler,
+  static const wait_kind for_step = {.pending = step_first_straggler,
                                      .check = step_check_group,
                                      .progress = progress,
                                      .describe = describe,

@@ -35,6 +35,11 @@ static inline bool step_complete(shm_endpoint *shm) {
   return shm->arrived == shm->size;
 }
 
+static inline bell *step_first_straggler(void *context) {
+  shm_endpoint *shm = context;
+  return step_complete(shm) ? NULL : &shm->group.table->members[shm->arrived].stepped;
+}
+
 // Given the endpoint, in a call that it has not finished: the group's failure, or the loss of any rank.
 cot_status step_check_group(void *context);
 
@@ -45,7 +50,8 @@ static inline cot_status step_wait(shm_endpoint *shm) {
   // Looking first lets the reads of the peers' slots overlap the store that the bell's fence waits for.
   bool complete = step_complete(shm);
   bell_ring(&shm->group.self->stepped);
-  if (!complete) TRY(step_wait_for_stragglers(shm));
+  if (!complete && !(shm_spins(shm) && wait_spin(step_first_straggler, shm)))
+    TRY(step_wait_for_stragglers(shm));
   prefetch_for_writing(step_draft(shm));
   return COT_OK;
 }

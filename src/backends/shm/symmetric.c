@@ -12,7 +12,6 @@
 typedef struct {
   atomic_size_t part_bytes;  // as asked for
   atomic_size_t part_stride;
-  atomic_size_t first_part;
   atomic_int size;
   atomic_int freed_count;
   atomic_bool freed[MOST_RANKS];
@@ -25,6 +24,8 @@ typedef struct {
   size_t part_stride;
   mapping *map;
 } allocation;
+
+_Atomic uint64_t symmetric_frees;
 
 static size_t header_bytes(void) { return shared_file_page_bytes(); }
 
@@ -81,7 +82,6 @@ static cot_status commit_and_map(shm_endpoint *shm, allocation *made) {
   header *head = (header *)made->map->base;
   atomic_store(&head->part_stride, made->part_stride);
   atomic_store(&head->part_bytes, shm->call->bytes);
-  atomic_store(&head->first_part, header_bytes());
   atomic_store(&head->size, shm->size);
   return COT_OK;
 }
@@ -113,28 +113,24 @@ cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out
   return status;
 }
 
-cot_status symmetric_locate(endpoint *self, const char *name, const void *memory, size_t bytes, int rank,
-                            void **out) {
-  const shm_endpoint *shm = shm_of(self);
-  const mapping *map = mapping_peek(memory);
-  if (UNLIKELY(!map || map->key.file != shm->group.map->key.file)) {
+cot_status symmetric_find_part(const shm_endpoint *shm, const char *name, const void *memory,
+                               symmetric_part *out) {
+  mapping *map = mapping_containing(memory, 1);
+  bool ours = map && map->key.file == shm->group.map->key.file;
+  bool freed = false;
+  if (ours) {
+    const header *head = (const header *)map->base;
+    size_t stride = atomic_load(&head->part_stride);
+    *out = (symmetric_part){map->base + header_bytes() + (size_t)shm->rank * stride,
+                            atomic_load(&head->part_bytes), stride};
+    freed = atomic_load(&head->freed[shm->rank]);
+  }
+  mapping_release(map);
+  if (!ours)
     return FAIL(COT_INVALID_ARGUMENT, "%s is not in memory from cot_alloc on this communicator", name);
-  }
-  const header *head = (const header *)map->base;
-  size_t stride = atomic_load(&head->part_stride);
-  size_t part_bytes = atomic_load(&head->part_bytes);
-  char *parts = map->base + atomic_load(&head->first_part);
-  size_t offset = (size_t)((const char *)memory - parts) - (size_t)shm->rank * stride;
-  if (UNLIKELY(offset >= stride || atomic_load(&head->freed[shm->rank]))) {
-    return FAIL(COT_INVALID_ARGUMENT,
-                "%s is not in this rank's own part of the symmetric memory, or that has been freed", name);
-  }
-  if (UNLIKELY(offset > part_bytes || bytes > part_bytes - offset)) {
-    return FAIL(COT_INVALID_ARGUMENT, "%s is out of range: %zu bytes at offset %zu of an allocation of %zu",
-                name, bytes, offset, part_bytes);
-  }
-  *out = parts + (size_t)rank * stride + offset;
-  return COT_OK;
+  if (!freed && (uintptr_t)memory - (uintptr_t)out->start < out->stride) return COT_OK;
+  return FAIL(COT_INVALID_ARGUMENT,
+              "%s is not in this rank's own part of the symmetric memory, or that has been freed", name);
 }
 
 // Returns whether `memory` is the start of a part that has not been freed before.
@@ -154,6 +150,7 @@ static bool release_part(mapping *map, const char *memory) {
 bool symmetric_free(void *memory) {
   mapping *map = mapping_containing(memory, 1);
   if (!map) return false;
+  atomic_fetch_add(&symmetric_frees, 1);
   if (release_part(map, memory)) mapping_release(map);
   mapping_release(map);
   return true;

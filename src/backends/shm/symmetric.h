@@ -8,7 +8,18 @@
 // `refusal`.
 cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out, failure *refusal);
 
-cot_status symmetric_locate(endpoint *self, const char *name, const void *memory, size_t bytes, int rank,
-                            void **out);
+// A rank's own part of one allocation. Each next rank's lies `stride` further on.
+typedef struct {
+  char *start;
+  size_t bytes;
+  size_t stride;
+} symmetric_part;
+
+// Finds the part that holds `memory`, the argument called `name`.
+cot_status symmetric_find_part(const shm_endpoint *shm, const char *name, const void *memory,
+                               symmetric_part *out);
+
+// Counts this process's frees. Until it changes, parts that have been found stay valid.
+extern _Atomic uint64_t symmetric_frees;
 
 bool symmetric_free(void *memory);

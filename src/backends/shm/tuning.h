@@ -3,7 +3,8 @@
 
 #include "bootstrap/group.h"
 
-enum { SLOT_PAYLOAD_BYTES = 88 };
+// What is left of a slot's first cache line. A second line would cost more than staging does.
+enum { SLOT_PAYLOAD_BYTES = 24 };
 
 // All ranks derive the same values.
 typedef struct {
