@@ -12,7 +12,7 @@ from statistics import median
 
 import tables
 from entrants import ENTRANTS, ROOT, Entrant, launch, prepare, say
-from tables import Cell
+from placement import Sample, by_placement
 
 KIB, MIB = 1 << 10, 1 << 20
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute")
@@ -73,7 +73,7 @@ class Race:
         arguments = [heat.memory or entrant.memory, places, seconds, *cells]
         return launch(self.build, entrant, heat.ranks, self.cpus, arguments)
 
-    def run(self, heat: Heat) -> dict[Cell, float]:
+    def run(self, heat: Heat) -> list[Sample]:
         entrant = ENTRANTS[heat.entrant]
         output = self.output(entrant, heat, self.seconds)
         facts = facts_in(output)
@@ -81,8 +81,11 @@ class Race:
             sys.exit(f"Expected {heat.ranks} ranks of {entrant.title}, and got:\n{output}")
         self.libraries.add(" ".join(facts["library"].split()))
         self.clock_costs.append(float(facts["clock"]))
-        cells = re.findall(r"^cell (\w+) (\d+) (\S+)$", output, re.MULTILINE)
-        return {(operation, int(size)): float(time) for operation, size, time in cells}
+        cells = re.findall(r"^cell (\w+) (\d+) (\S+) (\S+) (\S+)$", output, re.MULTILINE)
+        return [
+            Sample((operation, int(size)), float(time), (float(before), float(after)))
+            for operation, size, time, before, after in cells
+        ]
 
     def require_ucc(self) -> None:
         """Open MPI falls back on its own collectives without a word, so ask it what it ran."""
@@ -185,11 +188,11 @@ def main() -> None:
     if any(heat.entrant == "ucc" for heat in heats):
         race.require_ucc()
 
-    results: dict[Heat, list[dict[Cell, float]]] = {heat: [] for heat in heats}
+    results: dict[Heat, list[Sample]] = {heat: [] for heat in heats}
     for turn in range(arguments.passes if heats else 0):
         say(f"Pass {turn + 1} of {arguments.passes}")
         for heat in reversed(heats) if turn % 2 else heats:
-            results[heat].append(race.run(heat))
+            results[heat] += race.run(heat)
 
     print(f"{processor()}, CPUs {race.cpus[0]} and {race.cpus[1]}, Linux {platform.release()}.")
     if heats:
@@ -197,13 +200,10 @@ def main() -> None:
         print(f"f32. Each time is the slowest rank's median, and the median of {arguments.passes} passes.")
         print(f"It includes {median(race.clock_costs):.0f} ns for reading the clock.")
     for title, suite_heats in plan.items():
-        ours: dict[str, tables.Times] = {}
-        peers: dict[str, tables.Times] = {}
-        for heat in suite_heats:
-            times = {cell: median(run[cell] for run in results[heat]) for cell in results[heat][0]}
-            (peers if heat.entrant in PEERS else ours)[ENTRANTS[heat.entrant].title] = times
-        if suite_heats:
-            print(f"\n## {title}\n\n{tables.report(ours, peers)}")
+        for place, times in by_placement({heat.entrant: results[heat] for heat in suite_heats}).items():
+            ours = {ENTRANTS[name].title: cells for name, cells in times.items() if name not in PEERS}
+            peers = {ENTRANTS[name].title: cells for name, cells in times.items() if name in PEERS}
+            print(f"\n## {title}{place}\n\n{tables.report(ours, peers)}")
     if "setup" in arguments.suites:
         print(f"\n## Set-up\n\n{race.setup_table(arguments.passes)}")
 

@@ -2,6 +2,7 @@
 
 #include <err.h>
 #include <fcntl.h>
+#include <math.h>
 #include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -19,6 +20,7 @@ typedef struct {
   alignas(128) atomic_uint round;
   double largest;
   int64_t start;
+  alignas(128) atomic_uint baton;
 } board;
 
 static board *shared;
@@ -58,4 +60,21 @@ double lineup_max(double value) {
 void lineup_start(void) {
   meet();
   for (int64_t start = shared->start; timing_now() < start;) continue;
+}
+
+double lineup_distance(int rank) {
+  enum { TRIES = 5, PASSES = 200 };
+  double least = INFINITY;
+  for (int attempt = 0; attempt < TRIES; attempt++) {
+    unsigned first = shared->baton;
+    meet();
+    int64_t start = timing_now();
+    for (unsigned pass = first + (unsigned)rank; pass != first + PASSES + (unsigned)rank; pass += 2) {
+      while (shared->baton != pass) continue;
+      atomic_store_explicit(&shared->baton, pass + 1, memory_order_relaxed);
+    }
+    double each = lineup_max((double)(timing_now() - start)) / PASSES;
+    if (each < least) least = each;
+  }
+  return least;
 }

@@ -155,8 +155,11 @@ int main(int argc, char **argv) {
       allocated = needed;
     }
     if (!src || !c.dst) errx(EXIT_FAILURE, "no memory for two buffers of %zu bytes", needed);
+    double before = crowded ? 0 : lineup_distance(c.rank);
     double nanoseconds = time_cell(op, c, src, bytes, seconds);
-    if (c.rank == 0) printf("cell %s %zu %.1f\n", operations[op].name, bytes, nanoseconds);
+    double after = crowded ? 0 : lineup_distance(c.rank);
+    if (c.rank == 0)
+      printf("cell %s %zu %.1f %.1f %.1f\n", operations[op].name, bytes, nanoseconds, before, after);
   }
   entrant_free(src, symmetric);
   entrant_free(c.dst, symmetric);
