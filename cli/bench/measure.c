@@ -20,7 +20,6 @@ typedef struct {
   const operation *operation;
   call call;
   int64_t *samples;
-  uint64_t round;
   size_t rows;
 } bench;
 
@@ -40,7 +39,7 @@ static bool largest_of_all(const bench *self, double *value) {
 // after it.
 static bool time_call(bench *self, int64_t *nanoseconds) {
   const call *c = &self->call;
-  pattern_write(self->operation, c, ++self->round);
+  pattern_write(self->operation, c, ++self->call.round);
   // The second barrier finds all ranks awake, however long the first took.
   for (int i = 0; i < 2; i++) {
     if (!succeeded(self, cot_barrier(c->comm, NULL))) return false;
@@ -51,7 +50,7 @@ static bool time_call(bench *self, int64_t *nanoseconds) {
   // No rank starts checking while another, perhaps on the same core, is still in the call.
   if (!succeeded(self, status) || !succeeded(self, cot_barrier(c->comm, NULL))) return false;
   size_t wrong;
-  if (pattern_check(self->operation, c, self->round, &wrong)) return true;
+  if (pattern_check(self->operation, c, c->round, &wrong)) return true;
   command_error("rank %d: wrong result: element %zu of %s(%s[%zu]%s%s)", c->rank, wrong,
                 self->operation->name, cot_dtype_name(c->dtype), c->count,
                 self->operation->reduces ? ", " : "",
@@ -85,8 +84,12 @@ static bool time_row(bench *self, size_t bytes) {
   return true;
 }
 
+static bool symmetric(const bench *self) {
+  return self->plan->symmetric || operation_is_one_sided(self->operation);
+}
+
 static bool allocate(const bench *self, size_t bytes, void **out) {
-  if (self->plan->symmetric) return succeeded(self, cot_alloc(self->call.comm, bytes, out));
+  if (symmetric(self)) return succeeded(self, cot_alloc(self->call.comm, bytes, out));
   *out = malloc(bytes ? bytes : 1);
   if (!*out) command_error("rank %d: no memory for a buffer of %zu bytes", self->call.rank, bytes);
   return *out != NULL;
@@ -99,12 +102,15 @@ static bool measure_size(bench *self, size_t size) {
   size_t dst_unit = extent_blocks(self->operation->dst, c->size) * cot_dtype_size(c->dtype);
   size_t unit = src_unit > dst_unit ? src_unit : dst_unit;
   call_set_count(c, !size || !unit ? 0 : size < unit ? 1 : size / unit);
-  c->src = c->dst = NULL;
-  bool ok = allocate(self, c->count * src_unit, &c->src) && allocate(self, c->count * dst_unit, &c->dst) &&
-            time_row(self, c->count * unit);
-  void (*release)(void *) = self->plan->symmetric ? cot_free : free;
+  c->src = c->dst = c->signal = NULL;
+  bool ok =
+      allocate(self, c->count * src_unit, &c->src) && allocate(self, c->count * dst_unit, &c->dst) &&
+      (!operation_is_one_sided(self->operation) || allocate(self, sizeof *c->signal, (void **)&c->signal)) &&
+      time_row(self, c->count * unit);
+  void (*release)(void *) = symmetric(self) ? cot_free : free;
   release(c->src);
   release(c->dst);
+  release(c->signal);
   return ok;
 }
 

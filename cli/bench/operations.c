@@ -3,6 +3,7 @@
 #include "commands.h"
 
 static int previous(const call *c) { return (c->rank + c->size - 1) % c->size; }
+static int next(const call *c) { return (c->rank + 1) % c->size; }
 
 static cot_status barrier(const call *c) { return cot_barrier(c->comm, NULL); }
 
@@ -44,8 +45,30 @@ static cot_status ragged_all_to_all(const call *c) {
 }
 
 static cot_status permute(const call *c) {
-  int next = (c->rank + 1) % c->size;
-  return cot_permute(c->comm, c->src, c->dst, c->count, c->dtype, previous(c), &next, 1, NULL);
+  return cot_permute(c->comm, c->src, c->dst, c->count, c->dtype, previous(c), &(int){next(c)}, 1, NULL);
+}
+
+static cot_status send_recv(const call *c) {
+  cot_transfer both[] = {
+      {.direction = COT_RECV, .dtype = c->dtype, .dst = c->dst, .count = c->count, .peer = previous(c)},
+      {.direction = COT_SEND, .dtype = c->dtype, .src = c->src, .count = c->count, .peer = next(c)},
+  };
+  return cot_transfer_batch(c->comm, both, LENGTH_OF(both), NULL, NULL);
+}
+
+static cot_status put(const call *c) {
+  cot_status status = cot_put(c->comm, c->src, c->dst, c->count, c->dtype, next(c), NULL);
+  return status == COT_OK ? cot_quiet(c->comm, NULL) : status;
+}
+
+static cot_status put_signal(const call *c) {
+  cot_status status = cot_put_signal(c->comm, c->src, c->dst, c->count, c->dtype, c->signal, COT_SIGNAL_SET,
+                                     c->round, next(c), NULL);
+  return status == COT_OK ? cot_signal_wait(c->comm, c->signal, COT_EQ, c->round, previous(c), NULL) : status;
+}
+
+static cot_status get(const call *c) {
+  return cot_get(c->comm, c->src, c->dst, c->count, c->dtype, previous(c), NULL);
 }
 
 static origin only_on_root(const call *c, origin from) {
@@ -83,8 +106,16 @@ const operation operations[] = {
     {"ragged_all_to_all", BLOCK_PER_RANK, BLOCK_PER_RANK, false, all_but_own, ragged_all_to_all,
      ragged_from_each},
     {"permute", ONE_BLOCK, ONE_BLOCK, false, whole, permute, from_previous},
+    {"send_recv", ONE_BLOCK, ONE_BLOCK, false, whole, send_recv, from_previous},
+    {"put", ONE_BLOCK, ONE_BLOCK, false, whole, put, from_previous},
+    {"put_signal", ONE_BLOCK, ONE_BLOCK, false, whole, put_signal, from_previous},
+    {"get", ONE_BLOCK, ONE_BLOCK, false, whole, get, from_previous},
 };
 const size_t operation_count = LENGTH_OF(operations);
+
+bool operation_is_one_sided(const operation *which) {
+  return which->run == put || which->run == put_signal || which->run == get;
+}
 
 int extent_blocks(extent which, int size) { return which == BLOCK_PER_RANK ? size : which == ONE_BLOCK; }
 

@@ -18,6 +18,8 @@ typedef struct {
   size_t *send_counts;  // these three have an entry for each rank
   size_t *recv_counts;
   size_t *offsets;
+  uint64_t *signal;  // for one-sided operations
+  uint64_t round;    // counts the calls
 } call;
 
 // Where a block of the output comes from.
@@ -41,6 +43,9 @@ typedef struct {
 
 extern const operation operations[];
 extern const size_t operation_count;
+
+// Such an operation always runs on symmetric memory.
+bool operation_is_one_sided(const operation *which);
 
 int extent_blocks(extent which, int size);
 

@@ -8,7 +8,8 @@ from support.commands import run
 
 QUICK = ["--iterations", 1]
 # With four ranks, as nccl-tests defines them.
-BUS_FACTORS = {"all_reduce": 1.5, "barrier": 1, "broadcast": 1, "reduce": 1, "permute": 1} | dict.fromkeys(
+WHOLE = ["barrier", "broadcast", "reduce", "permute", "send_recv", "put", "put_signal", "get"]
+BUS_FACTORS = {"all_reduce": 1.5} | dict.fromkeys(WHOLE, 1) | dict.fromkeys(
     ["all_gather", "gather", "scatter", "reduce_scatter", "all_to_all", "ragged_all_to_all"], 0.75
 )
 
