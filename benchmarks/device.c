@@ -29,6 +29,15 @@ static cot_status do_nothing(void *context) {
 
 static void queue_call(cot_stream *stream) { must(cot_stream_call(stream, do_nothing, NULL)); }
 
+static cot_comm *alone;
+
+// With one rank the stream keeps up, so it and the caller contend for the queue: the dearest case while it is
+// awake.
+static void queue_all_reduce(cot_stream *stream) {
+  static float values[2];
+  must(cot_all_reduce(alone, values, values, 2, COT_F32, COT_SUM, stream));
+}
+
 static void queue_record(cot_stream *stream) {
   cot_event *event;
   must(cot_stream_record(stream, &event));
@@ -149,6 +158,9 @@ static void time_transpose(cot_dtype dtype, size_t rows, size_t columns) {
 }
 
 int main(void) {
+  must(cot_comm_from_env(NULL, &alone));
+  time_calls("queue an all-reduce", queue_all_reduce);
+  cot_comm_destroy(alone);
   time_calls("queue a host function", queue_call);
   time_calls("record an event and release it", queue_record);
   time_calls("record an event and wait for it", round_trip);

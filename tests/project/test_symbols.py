@@ -19,9 +19,8 @@ def symbols(*options):
 def test_the_public_functions_are_exported_and_nothing_else(build, library, option):
     headers = "".join(path.read_text() for path in (ROOT / "include/coterie").glob("*.h"))
     declared = set(re.findall(r"^COT_API [^(]*\b(cot_\w+)\(", headers, re.MULTILINE))
-    public = declared & symbols("--defined-only", build / "lib" / library)
-    assert "cot_all_reduce" in public
-    assert symbols("--defined-only", option, build / "lib" / library) == public
+    assert "cot_all_reduce" in declared
+    assert symbols("--defined-only", option, build / "lib" / library) == declared
 
 
 def test_the_shared_library_is_versioned_and_needs_only_libc(build):

@@ -1,0 +1,257 @@
+// Communicators on streams: order across streams, failures that flow on, and many operations in flight at
+// once.
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "support/job.h"
+
+static cot_stream *new_stream(void) {
+  cot_stream *stream = NULL;
+  require_ok(cot_stream_create(NULL, &stream));
+  return stream;
+}
+
+// A stream that does nothing until the promise is set or dropped.
+static cot_stream *held_stream(cot_promise **promise) {
+  cot_stream *stream = new_stream();
+  cot_event *event = NULL;
+  require_ok(cot_promise_create(promise, &event));
+  require_ok(cot_stream_wait_event(stream, event));
+  cot_event_release(event);
+  return stream;
+}
+
+static void run_across_streams(job_rank *self) {
+  cot_promise *promise = NULL;
+  cot_stream *streams[] = {held_stream(&promise), new_stream()};
+  int values[3] = {1, 10, 100};
+  // On rank 0 the first call is the one held up, and on rank 1 the second.
+  require_ok(cot_all_reduce(self->comm, &values[0], &values[0], 1, COT_S32, COT_SUM, streams[self->rank]));
+  require_ok(
+      cot_all_reduce(self->comm, &values[1], &values[1], 1, COT_S32, COT_SUM, streams[1 - self->rank]));
+  sleep_seconds(0.01);
+  require_ok(cot_promise_set_ready(promise));
+  require_ok(cot_all_reduce(self->comm, &values[2], &values[2], 1, COT_S32, COT_SUM, NULL));
+  require(values[0] == 2 && values[1] == 20 && values[2] == 200);
+  cot_promise_release(promise);
+  for (int i = 0; i < 2; i++) cot_stream_destroy(streams[i]);
+}
+
+static void collectives_match_in_call_order_whatever_their_streams(void **state) {
+  (void)state;
+  job_run((job){.size = 2, .threads = 2}, run_across_streams);
+}
+
+static void run_failed_stream(job_rank *self) {
+  if (self->rank == 1) {
+    require_status(cot_barrier(self->comm, NULL), COT_SYSTEM_ERROR,
+                   "rank 0 skipped barrier, since its stream had failed: disk on fire");
+    return;
+  }
+  cot_promise *promise = NULL;
+  cot_stream *stream = held_stream(&promise);
+  cot_event *sent = NULL;
+  require_ok(cot_barrier(self->comm, stream));
+  require_ok(cot_send(self->comm, NULL, 0, COT_U8, 1, 0, stream, &sent));
+  require_ok(cot_promise_set_error(promise, COT_SYSTEM_ERROR, "disk on fire"));
+  require_status(cot_event_wait(sent), COT_SYSTEM_ERROR, "disk on fire");
+  require_status(cot_barrier(self->comm, NULL), COT_SYSTEM_ERROR, "disk on fire");
+  cot_event_release(sent);
+  cot_promise_release(promise);
+  cot_stream_destroy(stream);
+}
+
+static void a_failed_stream_fails_the_peers_that_wait_for_its_calls(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, run_failed_stream);
+}
+
+// One call is waiting for the peer and one has not started.
+static void run_destroyed_with_queue(job_rank *self) {
+  if (self->rank == 1) {
+    job_await(self, 0, 1);
+    require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 has left");
+    return;
+  }
+  cot_promise *promise = NULL;
+  cot_stream *streams[] = {new_stream(), held_stream(&promise)};
+  int *buffer = calloc(1 << 16, sizeof *buffer);
+  for (int i = 0; i < 2; i++)
+    require_ok(cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, streams[i]));
+  sleep_seconds(0.01);
+  cot_comm_destroy(self->comm);
+  self->comm = NULL;
+  free(buffer);
+  job_raise(self, 0);
+  require_ok(cot_promise_set_ready(promise));
+  cot_promise_release(promise);
+  for (int i = 0; i < 2; i++) {
+    require_status(cot_stream_synchronize(streams[i]), COT_CANCELLED, "destroyed");
+    cot_stream_destroy(streams[i]);
+  }
+}
+
+static void destroying_cancels_what_is_queued_and_frees_its_buffers(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, run_destroyed_with_queue);
+}
+
+enum { LANES = 4, OPERATIONS = 100, MOST_WORDS = 12000, KINDS = 4 };
+
+typedef struct {
+  int64_t *src, *dst;
+  size_t count;
+  cot_event *event;
+  atomic_int completions;
+} operation_record;
+
+// One thread, with a communicator and two streams of its own.
+typedef struct {
+  job_rank *self;
+  uint64_t seed;  // the same on all ranks
+  cot_comm *comm;
+  int64_t *symmetric;  // a signal and a word for each operation
+  cot_stream *streams[2];
+  operation_record operations[OPERATIONS];
+  pthread_t thread;
+} lane;
+
+static void count_completion(void *record, cot_status status, const char *message) {
+  require((status == COT_OK) == (*message == '\0'));
+  atomic_fetch_add(&((operation_record *)record)->completions, 1);
+}
+
+static cot_status dawdle(void *seed) {
+  sleep_seconds((double)((uintptr_t)seed % 300) * 1e-6);
+  return COT_OK;
+}
+
+static void queue_operation(lane *own, int index, cot_stream *stream) {
+  operation_record *op = &own->operations[index];
+  int size = own->self->size;
+  int next = (own->self->rank + 1) % size;
+  int previous = (own->self->rank + size - 1) % size;
+  uint64_t *signal = (uint64_t *)&own->symmetric[2 * (size_t)index];
+  switch (index % KINDS) {
+    case 0:
+      require_ok(cot_all_reduce(own->comm, op->src, op->dst, op->count, COT_S64, COT_MAX, stream));
+      break;
+    case 1:
+      require_ok(cot_permute(own->comm, op->src, op->dst, op->count, COT_S64, previous, &next, 1, stream));
+      break;
+    case 2: {
+      cot_transfer both[] = {{.direction = COT_SEND,
+                              .dtype = COT_S64,
+                              .src = op->src,
+                              .count = op->count,
+                              .peer = next,
+                              .tag = index},
+                             {.direction = COT_RECV,
+                              .dtype = COT_S64,
+                              .dst = op->dst,
+                              .count = op->count,
+                              .peer = previous,
+                              .tag = index}};
+      require_ok(cot_transfer_batch(own->comm, both, 2, stream, &op->event));
+      return;
+    }
+    default:
+      op->count = 1;
+      require_ok(cot_put_signal(own->comm, op->src, signal + 1, 1, COT_S64, signal, COT_SIGNAL_ADD, 1, next,
+                                stream));
+      require_ok(cot_signal_wait(own->comm, signal, COT_EQ, 1, previous, stream));
+      require_ok(cot_get(own->comm, signal + 1, op->dst, 1, COT_S64, own->self->rank, stream));
+  }
+  require_ok(cot_stream_record(stream, &op->event));
+}
+
+static void *run_lane(void *context) {
+  lane *own = context;
+  job_rank *self = own->self;
+  uint64_t private_seed = own->seed * 31 + (uint64_t)self->rank;
+  cot_promise *gate = NULL;
+  own->streams[0] = held_stream(&gate);
+  own->streams[1] = new_stream();
+  for (int i = 0; i < OPERATIONS; i++) {
+    operation_record *op = &own->operations[i];
+    op->count = 1 + (random_below(&own->seed, MOST_WORDS) >> random_below(&own->seed, 10));
+    op->src = calloc(2 * op->count, sizeof *op->src);
+    require(op->src);
+    op->dst = op->src + op->count;
+    op->src[0] = op->src[op->count - 1] = 1000 * i + self->rank;
+    cot_stream *stream = own->streams[i ? random_below(&private_seed, 2) : 0];
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (random_below(&private_seed, 4) == 0)
+      require_ok(cot_stream_call(stream, dawdle, (void *)random_next(&private_seed)));
+    queue_operation(own, i, stream);
+    require_ok(cot_event_on_done(op->event, count_completion, op));
+  }
+  // Only now, with all of them in flight, may the first begin.
+  require_ok(cot_promise_set_ready(gate));
+  cot_promise_release(gate);
+
+  const int *fatal = self->argument;
+  for (int i = 0; i < OPERATIONS; i++) {
+    operation_record *op = &own->operations[i];
+    if (fatal && i == *fatal && self->rank == 1) raise(SIGKILL);
+    cot_status status = cot_event_wait(op->event);
+    require(status == COT_OK || (fatal && status == COT_PEER_LOST));
+    int64_t wanted =
+        1000 * i + (i % KINDS == 0 ? self->size - 1 : (self->rank + self->size - 1) % self->size);
+    require(status != COT_OK || (op->dst[0] == wanted && op->dst[op->count - 1] == wanted));
+    if (status != COT_OK) job_raise(self, 0);
+    cot_event_release(op->event);
+  }
+  return NULL;
+}
+
+static void run_lanes(job_rank *self) {
+  lane *lanes = calloc(LANES, sizeof *lanes);
+  require(lanes);
+  for (lane *each = lanes; each < lanes + LANES; each++) {
+    each->self = self;
+    each->seed = (uint64_t)(each - lanes);
+    require_ok(cot_comm_split(self->comm, 0, 0, NULL, &each->comm));
+    require_ok(cot_alloc(each->comm, sizeof(int64_t) * 2 * OPERATIONS, (void **)&each->symmetric));
+  }
+  for (lane *each = lanes; each < lanes + LANES; each++)
+    require(pthread_create(&each->thread, NULL, run_lane, each) == 0);
+  for (lane *each = lanes; each < lanes + LANES; each++) {
+    pthread_join(each->thread, NULL);
+    for (int i = 0; i < 2; i++) cot_stream_destroy(each->streams[i]);
+    cot_comm_destroy(each->comm);
+    cot_free(each->symmetric);
+    for (int i = 0; i < OPERATIONS; i++) {
+      require(atomic_load(&each->operations[i].completions) == 1);
+      free(each->operations[i].src);
+    }
+  }
+  free(lanes);
+}
+
+static void a_hundred_operations_fly_on_each_of_four_communicators(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .threads = 3}, run_lanes);
+  job_run((job){.size = 2}, run_lanes);
+}
+
+static void each_event_completes_once_when_a_peer_is_killed_with_work_queued(void **state) {
+  (void)state;
+  int failed_events = 0;
+  for (int fatal = 0; fatal < OPERATIONS; fatal += 30) {
+    failed_events += job_run((job){.size = 3, .killable = true, .argument = &fatal}, run_lanes)->flags[0];
+  }
+  assert_true(failed_events > 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(collectives_match_in_call_order_whatever_their_streams),
+      cmocka_unit_test(a_failed_stream_fails_the_peers_that_wait_for_its_calls),
+      cmocka_unit_test(destroying_cancels_what_is_queued_and_frees_its_buffers),
+      cmocka_unit_test(a_hundred_operations_fly_on_each_of_four_communicators),
+      cmocka_unit_test(each_event_completes_once_when_a_peer_is_killed_with_work_queued),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
