@@ -105,7 +105,7 @@ static void any_rank_names_the_sender_and_lasts_until_all_have_left(void **state
 }
 
 static void run_ring(job_rank *self) {
-  size_t bytes = SANITIZED ? 4 << 20 : 64 << 20;
+  size_t bytes = self->size > 8 ? 300001 : SANITIZED ? 4 << 20 : 64 << 20;
   int left = (self->rank + self->size - 1) % self->size;
   char *outgoing = patterned(bytes, self->rank);
   char *incoming = malloc(bytes);
@@ -123,6 +123,7 @@ static void all_ranks_send_round_a_ring_before_any_receives(void **state) {
   (void)state;
   job_run((job){.size = 3}, run_ring);
   job_run((job){.size = 1}, run_ring);
+  job_run((job){.size = 33, .threads = 11}, run_ring);  // where channels are small
 }
 
 static void raise_flag(void *self, cot_status status, const char *message) {
@@ -395,7 +396,8 @@ static void run_one_pair(job_rank *self) {
   size_t before = committed_bytes(self);
   if (self->rank == 3) require_ok(cot_send(self->comm, NULL, 0, COT_U8, 5, 0, NULL, NULL));
   if (self->rank == 5) require_ok(cot_recv(self->comm, NULL, 0, COT_U8, 3, 0, NULL, NULL, NULL));
-  require(committed_bytes(self) - before == round_up(sizeof(channel), (size_t)getpagesize()));
+  require(committed_bytes(self) - before ==
+          round_up(sizeof(channel) + tuning_ring_bytes(self->size), (size_t)getpagesize()));
 }
 
 static void memory_is_committed_only_for_pairs_that_talk(void **state) {

@@ -8,7 +8,7 @@
 #include "backends/transfer.h"
 #include "base/compiler.h"
 
-enum { CHANNEL_RECORDS = 128, CHANNEL_DATA_BYTES = 256 << 10, RECORD_PAYLOAD_BYTES = 32 };
+enum { CHANNEL_RECORDS = 128, RECORD_PAYLOAD_BYTES = 32 };
 
 typedef enum {
   RECORD_EAGER,   // opens a message, and carries its first piece
@@ -36,12 +36,13 @@ typedef struct {
   alignas(CACHE_LINE_PAIR) _Atomic uint64_t freed_records;
   _Atomic uint64_t freed_bytes;
   alignas(CACHE_LINE_PAIR) record records[CHANNEL_RECORDS];
-  char data[CHANNEL_DATA_BYTES];
+  char data[];
 } channel;
 
 // One side's view of a channel.
 typedef struct {
   channel *shared;
+  size_t ring_bytes;                    // a power of two
   uint64_t records, bytes;              // written or read so far
   uint64_t freed_records, freed_bytes;  // as last heard or told
 } channel_end;
@@ -53,7 +54,7 @@ static inline record *channel_record(const channel_end *end) {
 // Where the piece of the current record lies.
 static inline char *channel_piece(const channel_end *end, size_t bytes) {
   return bytes <= RECORD_PAYLOAD_BYTES ? channel_record(end)->payload
-                                       : end->shared->data + end->bytes % CHANNEL_DATA_BYTES;
+                                       : end->shared->data + (end->bytes & (end->ring_bytes - 1));
 }
 
 static inline void channel_skip(channel_end *end, size_t piece_bytes) {
@@ -63,13 +64,13 @@ static inline void channel_skip(channel_end *end, size_t piece_bytes) {
 
 static inline bool channel_fits(const channel_end *end, size_t bytes) {
   return end->records - end->freed_records < CHANNEL_RECORDS &&
-         end->bytes + bytes - end->freed_bytes <= CHANNEL_DATA_BYTES;
+         end->bytes + bytes - end->freed_bytes <= end->ring_bytes;
 }
 
-// Whether the sender may fill the current record. `*bytes`, at most a quarter of the ring, is cut at the
-// ring's end.
+// Whether the sender may fill the current record. `*bytes` is cut to a quarter of the ring, and at its end.
 static inline bool channel_reserve(channel_end *end, size_t *bytes) {
-  *bytes = min_size(*bytes, CHANNEL_DATA_BYTES - end->bytes % CHANNEL_DATA_BYTES);
+  *bytes =
+      min_size(min_size(*bytes, end->ring_bytes / 4), end->ring_bytes - (end->bytes & (end->ring_bytes - 1)));
   if (LIKELY(channel_fits(end, *bytes))) return true;
   // These pair with the releases in channel_consume.
   end->freed_records = atomic_load_explicit(&end->shared->freed_records, memory_order_acquire);
@@ -97,7 +98,7 @@ static inline const record *channel_peek(const channel_end *end) {
 static inline bool channel_consume(channel_end *end, size_t piece_bytes) {
   channel_skip(end, piece_bytes);
   if (end->records - end->freed_records < CHANNEL_RECORDS / 4 &&
-      end->bytes - end->freed_bytes < CHANNEL_DATA_BYTES / 4)
+      end->bytes - end->freed_bytes < end->ring_bytes / 4)
     return false;
   // These pair with the acquires in channel_reserve.
   atomic_store_explicit(&end->shared->freed_records, end->freed_records = end->records, memory_order_release);

@@ -23,9 +23,15 @@ static cot_status link_to(mailbox *box, int peer, peer_link **out) {
   return COT_OK;
 }
 
+static size_t channel_bytes(const host_group *group) {
+  return sizeof(channel) + tuning_ring_bytes(group->size);
+}
+
 static cot_status map_channel(const host_group *group, uint64_t offset, mapping **map, channel_end *end) {
-  mapping wanted = {.key = {group->table->file, offset}, .bytes = sizeof(channel), .owned_descriptor = -1};
+  mapping wanted = {
+      .key = {group->table->file, offset}, .bytes = channel_bytes(group), .owned_descriptor = -1};
   TRY(mapping_open(wanted, group_descriptor(group), map));
+  end->ring_bytes = tuning_ring_bytes(group->size);
   end->shared = (channel *)(*map)->base;
   return COT_OK;
 }
@@ -33,8 +39,8 @@ static cot_status map_channel(const host_group *group, uint64_t offset, mapping 
 cot_status links_connect(shm_endpoint *shm, int peer, peer_link **out) {
   TRY(link_to(&shm->mail, peer, out));
   if (LIKELY((*out)->out.shared)) return COT_OK;
-  uint64_t offset = group_reserve(&shm->group, sizeof(channel));
-  TRY(shared_file_commit(group_descriptor(&shm->group), offset, sizeof(channel), NULL));
+  uint64_t offset = group_reserve(&shm->group, channel_bytes(&shm->group));
+  TRY(shared_file_commit(group_descriptor(&shm->group), offset, channel_bytes(&shm->group), NULL));
   TRY(map_channel(&shm->group, offset, &(*out)->out_map, &(*out)->out));
   mailbox_door *door = door_of(shm, peer);
   atomic_store(&door->channel_offsets[shm->rank], offset);

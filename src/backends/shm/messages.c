@@ -82,7 +82,7 @@ static void write_records(shm_endpoint *shm, peer_link *link) {
   uint64_t start = link->out.records;
   while (link->accepting.first && write_acceptance(link)) count_record(&shm->mail);
   // A receiver that keeps up must not keep this thread from its other channels.
-  size_t end = link->out.bytes + CHANNEL_DATA_BYTES / 2;
+  size_t end = link->out.bytes + link->out.ring_bytes / 2;
   while (link->sending.first && link->out.bytes < end && write_record(shm, link, link->sending.first))
     count_record(&shm->mail);
   if (link->out.records != start) bell_ring(&shm->group.table->members[link->peer].mail);
@@ -157,7 +157,7 @@ static void read_piece(shm_endpoint *shm, peer_link *link, size_t bytes) {
 
 // A message that nobody has asked for is best left in the channel, from which it will need only one copy.
 static cot_status read_records(shm_endpoint *shm, peer_link *link, bool drain) {
-  size_t end = drain ? SIZE_MAX : link->in.bytes + CHANNEL_DATA_BYTES / 2;
+  size_t end = drain ? SIZE_MAX : link->in.bytes + link->in.ring_bytes / 2;
   for (int turn = 0; turn < CHANNEL_RECORDS && link->in.bytes < end && (drain || shm->mail.batches); turn++) {
     const record *next = channel_peek(&link->in);
     if (!next) break;

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 
-enum { COPIES_BETWEEN_TRIALS = 32 };
+enum { COPIES_BETWEEN_TRIALS = 128 };
 
 // After non-temporal stores the reader has to go to memory, so they must win clearly.
 #define STREAMING_HANDICAP 1.8F
