@@ -21,9 +21,9 @@ tuning tuning_for(const host_group *group, bool crowded) {
   }
 
   size_t row = tuning_row_bytes(group->size);
-  // A chunk is in the cache as input, in two turns of staging, and as output. Where ranks share cores, a step
+  // Four chunks of staging should leave most of the cache to the caller. Where ranks share cores, a step
   // costs a context switch, and fewer steps matter more than the cache.
-  size_t chunk = crowded ? row : whole_lines(clamp(level2 / 8, 32 * KIB, row));
+  size_t chunk = crowded ? row : whole_lines(clamp(level2 / 16, 32 * KIB, row));
   tuning tuned = {
       .row_bytes = row,
       .chunk_bytes = chunk,
@@ -33,7 +33,8 @@ tuning tuning_for(const host_group *group, bool crowded) {
       // Slicing takes one more step, and saves each rank reading all of its peers' inputs.
       .slice_from = max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
       .slice_below = SIZE_MAX,
-      .stream_from = level3 / ranks + 1,
+      // Just past the last-level cache, enough still hits for ordinary stores to win.
+      .stream_from = level3 / 4 * 7 / ranks + 1,
   };
   // Two ranks read as much either way. Slicing only keeps them from pulling the same lines out of each
   // other's caches.
