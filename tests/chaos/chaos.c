@@ -58,7 +58,7 @@ int main(int argc, char **argv) {
     wanted_faults = (int)strtol(argv[1], &ends[0], 10);
     first_seed = strtoull(argv[2], &ends[1], 10);
   }
-  if (wanted_faults < 1 || *ends[0] || *ends[1]) {
+  if (argc != 3 || wanted_faults < 1 || *ends[0] || *ends[1]) {
     fprintf(stderr, "Usage: chaos FAULTS SEED\n");
     return 2;
   }

@@ -17,7 +17,7 @@ typedef struct {
   int faults[FAULT_KINDS];
   atomic_long results, shrinks, timeouts, exclusions, delays;
   samples detection[FAULT_KINDS];  // from a lone fault until a rank's call returns it
-  samples recovery;                // ... and until that rank has shrunk
+  samples recovery;  // from the fault until that rank has shrunk, which waits for its peers' checking too
 } tally;
 
 typedef struct {
@@ -44,5 +44,5 @@ typedef struct {
 #define IMPATIENT_SECONDS 0.03
 
 // The job's argument points at a pointer to the episode.
-void chaos_rank(job_rank *self);
+void chaos_rank(job_rank *job_side);
 const char *chaos_meddle(job_board *board, const void *argument);

@@ -17,6 +17,7 @@ typedef struct {
   uint64_t own_seed;
   int32_t members[MOST_CHAOS_RANKS];  // by their first ranks
   trial_site site;
+  int64_t call_began;  // a fault that comes while the rank works out what to expect is timed from here
 } participant;
 
 static void abort_on_request(job_rank *job_side) {
@@ -108,7 +109,8 @@ static bool carry_on(participant *self, cot_status cause) {
   int64_t struck = 0;
   for (fault_kind kind = KILL; kind < FAULT_KINDS && !struck; kind++) {
     struck = atomic_load(&plan->lone_fault_at[kind]);
-    if (struck) samples_add_since(&totals->detection[kind], struck);
+    if (struck)
+      samples_add_since(&totals->detection[kind], struck > self->call_began ? struck : self->call_began);
   }
 
   cot_comm *failed = self->job.comm;
@@ -141,7 +143,7 @@ void chaos_rank(job_rank *job_side) {
   pthread_t aborter = job_start_helper(&self.job, abort_on_request);
   for (uint64_t generation = 0;; generation++) {
     self.shared_seed = plan->seed + (generation << 32);
-    self.site = (trial_site){.comm = self.job.comm};
+    self.site = (trial_site){.comm = self.job.comm, .call_began = &self.call_began};
     require_ok(cot_stream_create(NULL, &self.site.stream));
     cot_status status = work(&self);
     bool more = status != COT_OK && carry_on(&self, status);

@@ -84,7 +84,7 @@ static void free_one_by_one(job_rank *self) {
       values = ordinary;
     }
     require_ok(cot_barrier(self->comm, NULL));
-    require(values[COUNT - 1] == COUNT - 1 + self->rank || self->rank == freeing);
+    require(self->rank == freeing || values[COUNT - 1] == COUNT - 1 + self->rank);
   }
   require(bytes_held(self) == held && census_take().shared_mappings == mappings);
 

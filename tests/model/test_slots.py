@@ -1,4 +1,4 @@
-"""Model-checks slots.pml with spin, and checks that the check finds each fault that the model can be given."""
+"""Model-checks slots.pml with spin, which must also find each fault that the model can be given."""
 
 import re
 
@@ -31,7 +31,9 @@ def verify(tmp_path_factory):
     # Partial-order reduction is unsound with `provided`.
     run("cc", "-O1", "-w", "-DSAFETY", "-DNOFAIR", "-DNOREDUCE", "-o", "pan", "pan.c", cwd=folder)
     # A killed rank never reaches its end, so the model looks for deadlocks itself (-E).
-    return lambda mutation: run("./pan", "-E", "-n", "-w22", variables={"MUTATION": mutation}, cwd=folder).stdout
+    return lambda mutation: (
+        run("./pan", "-E", "-n", "-w22", variables={"MUTATION": mutation}, cwd=folder).stdout
+    )
 
 
 def test_the_protocol_holds_in_every_state(verify):

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/status.h"
 #include "support/reference.h"
 
@@ -289,6 +290,7 @@ cot_status trial_run(const trial_site *site, const trial *test) {
   fill_input(&plan, memory + at.src);
   memcpy(wanted, memory, at.bytes);
   model(&plan, wanted + at.dst);
+  if (site->call_began) *site->call_began = clock_nanoseconds();
 
   cot_stream *stream = agreed(test, 'q', plan.rank, 0) % 2 ? site->stream : NULL;
   const char *src = plan.src_length ? memory + at.src : NULL;

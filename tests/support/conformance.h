@@ -29,6 +29,7 @@ typedef struct {
   cot_stream *stream;  // or NULL; if there is one, some trials use it
   char *symmetric;     // or NULL; if there is some, some buffers lie in it
   size_t symmetric_bytes;
+  int64_t *call_began;  // or NULL; gets the clock's time once the model is done and the call begins
 } trial_site;
 
 // All ranks that give the same arguments get the same trial. No rank's buffer is much over `most_bytes`.
