@@ -101,7 +101,7 @@ cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out
   if (shm->rank != 0) made.offset = step_slot(shm, 0)->answer;
 
   cot_status status = agree(shm, commit_and_map(shm, &made), refusal);
-  if (status == COT_OK && refusal->status == COT_OK) {
+  if (status == COT_OK && refusal->status == COT_OK && made.map) {
     *out = made.map->base + part_offset(&made, shm->rank);
     return COT_OK;
   }
