@@ -89,12 +89,12 @@ static void notify_all(event_listener *newest) {
   if (due.running) return;
 
   // Our caller may be about to report a failure of its own.
-  failure callers;
-  failure_capture(&callers, COT_CANCELLED);
+  error_guard guard;
+  error_guard_begin(&guard);
   due.running = true;
   while (due.first) notify_next();
   due.running = false;
-  if (strcmp(callers.message, cot_last_error()) != 0) failure_raise(&callers);
+  error_guard_end(&guard, COT_OK);
 }
 
 void event_complete(cot_event *event, cot_status status, const char *message) {
@@ -148,7 +148,11 @@ cot_status cot_event_on_done(cot_event *event, cot_event_callback *callback, voi
 
 bool cot_event_done(cot_event *event) {
   if (!usable(event) || event_is_done(event)) return true;
-  if (event->driver && event->driver->poll) event->driver->poll(event);
+  if (!event->driver || !event->driver->poll) return false;
+  error_guard guard;
+  error_guard_begin(&guard);
+  event->driver->poll(event);
+  error_guard_end(&guard, COT_OK);
   return event_is_done(event);
 }
 
@@ -176,12 +180,16 @@ static void await(cot_event *event, double seconds) {
   static const wait_kind completion = {.pending = completion_pending};
   event_waiter waiter = {event, isinf(seconds) ? INFINITY : seconds + (double)clock_nanoseconds() * 1e-9};
   int64_t traced_since = trace_enabled() ? clock_nanoseconds() : 0;
+  // Neither running out of time nor what the driver meets is the caller's failure.
+  error_guard guard;
+  error_guard_begin(&guard);
   // A callback that waits after all must not hold up the listeners that it has set off.
   while (due.first && !event_is_done(event)) notify_next();
   if (event->driver && event->driver->wait) event->driver->wait(event, seconds);
   while (completion_pending(&waiter)) {
     wait_until(&completion, &waiter, (wait_limits){.timeout = seconds_left(&waiter)});
   }
+  error_guard_end(&guard, COT_OK);
   if (traced_since) trace_wait(event, traced_since);
 }
 
@@ -194,11 +202,7 @@ cot_status cot_event_wait(cot_event *event) {
 bool cot_event_wait_for(cot_event *event, double seconds) {
   if (cot_event_done(event)) return true;
   if (!(seconds > 0)) return false;
-  // Running out of time is no failure here, so the message must stay.
-  failure callers;
-  failure_capture(&callers, COT_CANCELLED);
   await(event, seconds);
-  failure_raise(&callers);
   return event_is_done(event);
 }
 

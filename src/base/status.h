@@ -26,6 +26,19 @@ COLD void set_last_error(const char *format, ...) PRINTF_LIKE(1);
 // Returns whether `error` means that memory ran out.
 COLD bool set_last_error_from_errno(int error, const char *format, ...) PRINTF_LIKE(2);
 
+// Brackets work that may meet failures which are not its caller's. Guards nest, and copy nothing until a
+// failure comes.
+typedef struct error_guard {
+  struct error_guard *outer;
+  bool replaced;
+  char message[TEXT_CAPACITY];
+} error_guard;
+
+void error_guard_begin(error_guard *guard);
+
+// Returns `status`. If that is COT_OK, this thread's message is again what it was at the beginning.
+cot_status error_guard_end(error_guard *guard, cot_status status);
+
 // A status with its sentence, for keeping a failure or carrying it to another thread.
 typedef struct {
   cot_status status;

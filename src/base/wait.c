@@ -111,7 +111,12 @@ static COLD cot_status wait_asleep(const wait_kind *kind, void *context, double 
 cot_status wait_until(const wait_kind *kind, void *context, wait_limits limits) {
   int64_t begin = trace_enabled() && kind->describe ? clock_nanoseconds() : 0;
   bool over = !kind->sleep && !kind->idle && wait_awake(kind, context, limits.crowded);
-  cot_status status = over ? COT_OK : wait_asleep(kind, context, limits.timeout);
+  cot_status status = COT_OK;
+  if (!over) {
+    error_guard guard;
+    error_guard_begin(&guard);
+    status = error_guard_end(&guard, wait_asleep(kind, context, limits.timeout));
+  }
   if (UNLIKELY(begin)) trace_span("wait", "wait", NULL, begin);
   return status;
 }

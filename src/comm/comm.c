@@ -87,8 +87,11 @@ void cot_comm_destroy(cot_comm *comm) {
   if (!comm) return;
   cancel_unlisten(&comm->on_cancel);
   if (comm->generation == process_generation) {
+    error_guard guard;
+    error_guard_begin(&guard);
     ordering_cancel(comm);
     comm->endpoint->backend->leave(comm->endpoint);
+    error_guard_end(&guard, COT_OK);
   } else {
     // Whatever else held references stayed with the parent.
     atomic_store(&comm->references, 1);

@@ -45,7 +45,11 @@ static void start(cot_comm *comm, event_batch *held) {
   if (held->batch.count == 0) {
     event_complete(held->batch.event, COT_OK, "");
   } else {
+    // A failure here is the event's, not the call's.
+    error_guard guard;
+    error_guard_begin(&guard);
     comm->endpoint->backend->start(comm->endpoint, &held->batch);
+    error_guard_end(&guard, COT_OK);
   }
 }
 

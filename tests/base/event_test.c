@@ -328,6 +328,24 @@ static void a_forked_child_gets_errors(void **state) {
   gate_finish(inherited, COT_OK);
 }
 
+static bell *until_checked(void *checked) {
+  static bell silent;
+  return *(bool *)checked ? NULL : &silent;
+}
+
+static cot_status fail_too_late(void *checked) {
+  *(bool *)checked = true;
+  return FAIL(COT_PEER_LOST, "it left, but had done its part");
+}
+
+static void a_wait_that_ends_well_keeps_the_last_error(void **state) {
+  (void)state;
+  set_last_error("mine");
+  assert_ok(wait_until(&(wait_kind){.pending = until_checked, .check = fail_too_late}, &(bool){false},
+                       (wait_limits){.timeout = PATIENCE_SECONDS}));
+  assert_string_equal(cot_last_error(), "mine");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_promise_decides_its_event_once),
@@ -343,6 +361,7 @@ int main(void) {
       cmocka_unit_test(racing_threads_see_one_completion),
       cmocka_unit_test(callbacks_on_a_done_event_need_no_stack),
       cmocka_unit_test(long_chains_need_no_stack),
+      cmocka_unit_test(a_wait_that_ends_well_keeps_the_last_error),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

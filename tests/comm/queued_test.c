@@ -12,19 +12,9 @@ static cot_stream *new_stream(void) {
   return stream;
 }
 
-// A stream that does nothing until the promise is set or dropped.
-static cot_stream *held_stream(cot_promise **promise) {
-  cot_stream *stream = new_stream();
-  cot_event *event = NULL;
-  require_ok(cot_promise_create(promise, &event));
-  require_ok(cot_stream_wait_event(stream, event));
-  cot_event_release(event);
-  return stream;
-}
-
 static void run_across_streams(job_rank *self) {
   cot_promise *promise = NULL;
-  cot_stream *streams[] = {held_stream(&promise), new_stream()};
+  cot_stream *streams[] = {job_held_stream(&promise), new_stream()};
   int values[3] = {1, 10, 100};
   // On rank 0 the first call is the one held up, and on rank 1 the second.
   require_ok(cot_all_reduce(self->comm, &values[0], &values[0], 1, COT_S32, COT_SUM, streams[self->rank]));
@@ -50,7 +40,7 @@ static void run_failed_stream(job_rank *self) {
     return;
   }
   cot_promise *promise = NULL;
-  cot_stream *stream = held_stream(&promise);
+  cot_stream *stream = job_held_stream(&promise);
   cot_event *sent = NULL;
   require_ok(cot_barrier(self->comm, stream));
   require_ok(cot_send(self->comm, NULL, 0, COT_U8, 1, 0, stream, &sent));
@@ -75,7 +65,7 @@ static void run_destroyed_with_queue(job_rank *self) {
     return;
   }
   cot_promise *promise = NULL;
-  cot_stream *streams[] = {new_stream(), held_stream(&promise)};
+  cot_stream *streams[] = {new_stream(), job_held_stream(&promise)};
   int *buffer = calloc(1 << 16, sizeof *buffer);
   for (int i = 0; i < 2; i++)
     require_ok(cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, streams[i]));
@@ -171,7 +161,7 @@ static void *run_lane(void *context) {
   job_rank *self = own->self;
   uint64_t private_seed = own->seed * 31 + (uint64_t)self->rank;
   cot_promise *gate = NULL;
-  own->streams[0] = held_stream(&gate);
+  own->streams[0] = job_held_stream(&gate);
   own->streams[1] = new_stream();
   for (int i = 0; i < OPERATIONS; i++) {
     operation_record *op = &own->operations[i];

@@ -405,6 +405,32 @@ static void memory_is_committed_only_for_pairs_that_talk(void **state) {
   job_run((job){.size = 8}, run_one_pair);
 }
 
+// Events fail here, but no call does.
+static void run_quiet_failures(job_rank *self) {
+  cot_comm *doomed = NULL;
+  cot_promise *promise = NULL;
+  cot_stream *stream = job_held_stream(&promise);
+  cot_event *events[3];
+  require_ok(cot_comm_split(self->comm, 0, 0, NULL, &doomed));
+  require_ok(cot_recv(doomed, NULL, 0, COT_U8, 0, 0, NULL, NULL, &events[0]));
+  require_ok(cot_recv(self->comm, NULL, 0, COT_U8, 0, 0, NULL, stream, &events[1]));
+  cot_comm_abort(self->comm);
+  set_last_error("mine");
+  cot_comm_destroy(doomed);
+  require(!cot_event_done(events[1]));
+  require_ok(cot_send(self->comm, NULL, 0, COT_U8, 0, 0, NULL, &events[2]));
+  require(strcmp(cot_last_error(), "mine") == 0);
+  require_ok(cot_promise_set_ready(promise));
+  for (int i = 0; i < 3; i++) finish(events[i], COT_CANCELLED, i ? "aborted" : "destroyed");
+  cot_promise_release(promise);
+  cot_stream_destroy(stream);
+}
+
+static void calls_that_do_not_fail_keep_the_last_error(void **state) {
+  (void)state;
+  job_run((job){.size = 1}, run_quiet_failures);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(blocking_calls_carry_every_size),
@@ -420,6 +446,7 @@ int main(void) {
       cmocka_unit_test(a_killed_peer_fails_what_needs_it),
       cmocka_unit_test(destroying_cancels_transfers_even_from_a_callback),
       cmocka_unit_test(memory_is_committed_only_for_pairs_that_talk),
+      cmocka_unit_test(calls_that_do_not_fail_keep_the_last_error),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

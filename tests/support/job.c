@@ -97,6 +97,16 @@ void job_reap(pid_t child) {
   require(waitpid(child, &status, 0) == child && status == 0);
 }
 
+cot_stream *job_held_stream(cot_promise **promise) {
+  cot_stream *stream = NULL;
+  cot_event *event = NULL;
+  require_ok(cot_stream_create(NULL, &stream));
+  require_ok(cot_promise_create(promise, &event));
+  require_ok(cot_stream_wait_event(stream, event));
+  cot_event_release(event);
+  return stream;
+}
+
 void require_working(cot_comm *comm) {
   int size = cot_comm_size(comm);
   int32_t sum = cot_comm_rank(comm) + 1;

@@ -76,6 +76,9 @@ pid_t job_fork(void);
 // Requires that the child ends well.
 void job_reap(pid_t child);
 
+// A stream that does nothing until the promise is set or dropped.
+cot_stream *job_held_stream(cot_promise **promise);
+
 // Requires that an all-reduce over `comm` works.
 void require_working(cot_comm *comm);
 

@@ -145,7 +145,6 @@ bool mailbox_pump(shm_endpoint *shm, pump_kind kind, const transfer_batch *own) 
 }
 
 void mailbox_cancel(shm_endpoint *shm) {
-  // With nothing in flight nothing has failed, and the thread's last error must stay.
   pthread_mutex_lock(&shm->mail.lock);
   unlock(shm, shm->mail.batches ? COT_CANCELLED : COT_OK, NULL);
 }
