@@ -431,6 +431,29 @@ static void calls_that_do_not_fail_keep_the_last_error(void **state) {
   job_run((job){.size = 1}, run_quiet_failures);
 }
 
+// A message to oneself never stalls, so the waiter always has more to do.
+static void run_short_wait(job_rank *self) {
+  enum { BYTES = 16 << 20 };
+  char *memory = calloc(2, BYTES);
+  cot_transfer both[] = {{.direction = COT_SEND, .dtype = COT_U8, .src = memory, .count = BYTES},
+                         {.direction = COT_RECV, .dtype = COT_U8, .dst = memory + BYTES, .count = BYTES}};
+  bool returned_first = false;
+  // The background thread may finish a message while this one is off its core.
+  for (int attempt = 0; attempt < 20 && !returned_first; attempt++) {
+    cot_event *event = NULL;
+    require_ok(cot_transfer_batch(self->comm, both, 2, NULL, &event));
+    returned_first = !cot_event_wait_for(event, 1e-4);
+    finish(event, COT_OK, "");
+  }
+  require(returned_first);
+  free(memory);
+}
+
+static void a_short_wait_does_not_last_as_long_as_the_message(void **state) {
+  (void)state;
+  job_run((job){.size = 1}, run_short_wait);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(blocking_calls_carry_every_size),
@@ -447,6 +470,7 @@ int main(void) {
       cmocka_unit_test(destroying_cancels_transfers_even_from_a_callback),
       cmocka_unit_test(memory_is_committed_only_for_pairs_that_talk),
       cmocka_unit_test(calls_that_do_not_fail_keep_the_last_error),
+      cmocka_unit_test(a_short_wait_does_not_last_as_long_as_the_message),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

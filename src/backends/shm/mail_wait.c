@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "backends/shm/shm.h"
+#include "base/clock.h"
 #include "bootstrap/diagnosis.h"
 
 #define NAP_SECONDS 0.001
@@ -14,6 +15,7 @@ typedef struct {
   shm_endpoint *shm;
   transfer_batch *batch;  // NULL for the background thread
   uint64_t caller_visits;
+  double gives_up_at;  // in the clock's seconds, or 0 for never
 } mail_waiter;
 
 static bool any_unattended(mailbox *box) {
@@ -30,6 +32,7 @@ static const transfer_batch *own_batch(const mail_waiter *waiter) {
 // An event may also be failed by its stream, before the batch has started.
 static bool wait_over(const mail_waiter *waiter) {
   const transfer_batch *batch = waiter->batch;
+  if (waiter->gives_up_at > 0 && (double)clock_nanoseconds() * 1e-9 >= waiter->gives_up_at) return true;
   if (batch) return mailbox_done(batch) || (batch->event && event_is_done(batch->event));
   mailbox *box = &waiter->shm->mail;
   return atomic_load(&box->caller_visits) != waiter->caller_visits || !any_unattended(box);
@@ -134,8 +137,9 @@ cot_status mail_transfer(endpoint *self, transfer *request) {
 void mail_advance(shm_endpoint *shm, transfer_batch *batch, double seconds) {
   static const wait_kind for_event = {.pending = unfinished, .check = check};
   if (seconds > 0) {
-    wait_until(&for_event, &(mail_waiter){.shm = shm, .batch = batch},
-               (wait_limits){seconds, shm->base.crowded});
+    mail_waiter waiter = {.shm = shm, .batch = batch};
+    if (!isinf(seconds)) waiter.gives_up_at = (double)clock_nanoseconds() * 1e-9 + seconds;
+    wait_until(&for_event, &waiter, (wait_limits){seconds, shm->base.crowded});
   } else {
     mailbox_pump(shm, PUMP_QUICK, NULL);
   }
