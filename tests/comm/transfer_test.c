@@ -454,6 +454,58 @@ static void a_short_wait_does_not_last_as_long_as_the_message(void **state) {
   job_run((job){.size = 1}, run_short_wait);
 }
 
+static void send_until_failure(job_rank *self) {
+  while (cot_send(self->comm, NULL, 0, COT_U8, 0, 1, NULL, NULL) == COT_OK) sleep_seconds(0.005);
+}
+
+static void run_chatter(job_rank *self) {
+  const char *words = "recv(u8[0], tag 0) on rank 0 is missing rank 2";
+  cot_comm *parent = self->comm;
+  self->options.timeout = self->rank == 0 ? 0.3 : 60;
+  require_ok(cot_comm_split(parent, 0, 0, &self->options, &self->comm));
+  if (self->rank == 1) send_until_failure(self);
+  if (self->rank == 0) {
+    cot_event *event = NULL;
+    cot_status status =
+        cot_recv(self->comm, NULL, 0, COT_U8, 2, 0, NULL, NULL, self->argument ? &event : NULL);
+    require_status(event ? cot_event_wait(event) : status, COT_TIMEOUT, words);
+    cot_event_release(event);
+  }
+  require_ok(cot_barrier(parent, NULL));
+  cot_comm_destroy(parent);
+}
+
+static void another_rank_s_messages_do_not_hide_a_late_one(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .timeout = 10}, run_chatter);
+  job_run((job){.size = 3, .timeout = 10, .argument = "with an event"}, run_chatter);
+}
+
+static void set_late(job_rank *self) {
+  sleep_seconds(0.1);
+  require_ok(cot_promise_set_ready((cot_promise *)self->argument));
+}
+
+static void run_late_start(job_rank *self) {
+  cot_promise *promise = NULL;
+  cot_stream *stream = job_held_stream(&promise);
+  cot_event *sent = NULL;
+  self->options.timeout = 0.03;
+  require_ok(job_join(self));
+  require_ok(cot_send(self->comm, NULL, 0, COT_U8, 0, 0, stream, &sent));
+  self->argument = promise;
+  pthread_t helper = job_start_helper(self, set_late);
+  finish(sent, COT_OK, "");
+  pthread_join(helper, NULL);
+  cot_promise_release(promise);
+  cot_stream_destroy(stream);
+}
+
+static void the_timeout_does_not_run_before_a_transfer_starts(void **state) {
+  (void)state;
+  job_run((job){.size = 1, .unjoined = true}, run_late_start);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(blocking_calls_carry_every_size),
@@ -471,6 +523,8 @@ int main(void) {
       cmocka_unit_test(memory_is_committed_only_for_pairs_that_talk),
       cmocka_unit_test(calls_that_do_not_fail_keep_the_last_error),
       cmocka_unit_test(a_short_wait_does_not_last_as_long_as_the_message),
+      cmocka_unit_test(another_rank_s_messages_do_not_hide_a_late_one),
+      cmocka_unit_test(the_timeout_does_not_run_before_a_transfer_starts),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

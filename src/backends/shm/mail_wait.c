@@ -68,8 +68,27 @@ static cot_status check(void *context) {
   return COT_OK;
 }
 
+static uint64_t records_for(const mailbox *box, const transfer *request) {
+  if (request->peer == COT_ANY_RANK) return atomic_load(&box->records_moved);
+  const peer_link *link = box->by_rank[request->peer];
+  return link ? link->in.records + (request->direction == COT_SEND ? link->out.records : 0) : 0;
+}
+
+// For a caller only the ranks that it needs count, or a talkative rank would hide a late one for ever.
 static uint64_t progress(void *context) {
-  return atomic_load(&((mail_waiter *)context)->shm->mail.records_moved);
+  mail_waiter *waiter = context;
+  mailbox *box = &waiter->shm->mail;
+  if (!waiter->batch) return atomic_load(&box->records_moved);
+  pthread_mutex_lock(&box->lock);
+  const transfer_batch *batch = box->batches;
+  while (batch && batch != waiter->batch) batch = batch->next;
+  // Nobody is late for a batch that its stream has yet to start.
+  uint64_t records = batch ? 0 : (uint64_t)clock_nanoseconds();
+  for (size_t i = 0; batch && i < batch->count; i++) {
+    if (batch->transfers[i].stage != STAGE_DONE) records += records_for(box, &batch->transfers[i]);
+  }
+  pthread_mutex_unlock(&box->lock);
+  return records;
 }
 
 static const transfer *oldest_unfinished(const mail_waiter *waiter) {
@@ -133,12 +152,14 @@ cot_status mail_transfer(endpoint *self, transfer *request) {
   return batch.failed ? shm_status(shm) : COT_OK;
 }
 
-// The deadline of a batch with an event is the background thread's business.
+// Unless a caller waits for it without limit, a batch's deadline is the background thread's business.
 void mail_advance(shm_endpoint *shm, transfer_batch *batch, double seconds) {
   static const wait_kind for_event = {.pending = unfinished, .check = check};
-  if (seconds > 0) {
-    mail_waiter waiter = {.shm = shm, .batch = batch};
-    if (!isinf(seconds)) waiter.gives_up_at = (double)clock_nanoseconds() * 1e-9 + seconds;
+  mail_waiter waiter = {.shm = shm, .batch = batch};
+  if (isinf(seconds)) {
+    wait_with_deadline(&waiter);
+  } else if (seconds > 0) {
+    waiter.gives_up_at = (double)clock_nanoseconds() * 1e-9 + seconds;
     wait_until(&for_event, &waiter, (wait_limits){seconds, shm->base.crowded});
   } else {
     mailbox_pump(shm, PUMP_QUICK, NULL);
