@@ -100,8 +100,7 @@ void group_leave(host_group *group) {
   if (!group->keeper.word) return;
   atomic_store(&group->self->left, true);
   life_end(&group->keeper);
-  bell_ring(&group->self->stepped);
-  bell_ring(&group->table->changed);
+  wake_all(group);
 }
 
 void group_close(host_group *group) { mapping_release(group->map); }

@@ -33,7 +33,7 @@ typedef struct {
 
 typedef struct {
   alignas(CACHE_LINE_PAIR) bell stepped;  // rings when this rank does its part of a call, and on failure
-  bell mail;     // rings when a message, a signal or room to send has come for this rank, and on failure
+  bell mail;     // rings when a message, a signal or room to send has come, and on a failure or departure
   bell summons;  // wakes this rank's background thread
   atomic_bool summoned;
   life_word life;

@@ -4,9 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/shm/shm.h"
-#include "comm/comm.h"
-#include "support/job.h"
+#include "support/peek.h"
 
 enum { LONG = COT_EAGER_BYTES + 1 };
 
@@ -506,6 +504,74 @@ static void the_timeout_does_not_run_before_a_transfer_starts(void **state) {
   job_run((job){.size = 1, .unjoined = true}, run_late_start);
 }
 
+// A lost wake-up costs only a tick, so these look at the bells instead of the clock.
+static uint32_t await_sleeper(bell *target) {
+  for (int naps = 0; !(atomic_load(&target->word) & 1); naps++) {
+    require(naps < 10000);
+    sleep_seconds(0.001);
+  }
+  return atomic_load(&target->word);
+}
+
+static void run_wake_ups(job_rank *self) {
+  static char message[COT_EAGER_BYTES];
+  if (self->rank == 1) {
+    job_await(self, 0, 1);
+    cot_comm_destroy(self->comm);
+    self->comm = NULL;
+    job_raise(self, 1);
+    return;
+  }
+  // The background thread sleeps on this receive, and only it can call a peer that is not reading.
+  cot_event *never = NULL;
+  cot_event *sent = NULL;
+  bell *mail = &peek_member(self->comm, 0)->mail;
+  require_ok(cot_recv(self->comm, NULL, 0, COT_U8, 0, 0, NULL, NULL, &never));
+  cot_transfer flood[32];
+  for (size_t i = 0; i < LENGTH_OF(flood); i++)
+    flood[i] = (cot_transfer){.dtype = COT_U8, .src = message, .count = sizeof message, .peer = 1};
+  uint32_t asleep = await_sleeper(mail);
+  require_ok(cot_transfer_batch(self->comm, flood, LENGTH_OF(flood), NULL, &sent));
+  require(atomic_load(&mail->word) != asleep);
+  finish(sent, COT_OK, "");
+
+  sleep_seconds(0.05);
+  asleep = await_sleeper(mail);
+  job_raise(self, 0);
+  job_await(self, 1, 1);
+  require(atomic_load(&mail->word) != asleep);
+  cot_event_release(never);
+}
+
+static void a_full_channel_and_a_departure_wake_the_sleeper(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, run_wake_ups);
+}
+
+static void await_cancellation(job_rank *self) {
+  finish((cot_event *)self->argument, COT_CANCELLED, "promise");
+}
+
+// The stream will fail this event without the mailbox, and so without ringing the mail bell.
+static void run_never_started(job_rank *self) {
+  cot_promise *promise = NULL;
+  cot_stream *stream = job_held_stream(&promise);
+  cot_event *sent = NULL;
+  require_ok(cot_send(self->comm, NULL, 0, COT_U8, 0, 0, stream, &sent));
+  self->argument = sent;
+  pthread_t helper = job_start_helper(self, await_cancellation);
+  cot_comm_abort(self->comm);
+  await_sleeper(&sent->completed);
+  cot_promise_release(promise);
+  pthread_join(helper, NULL);
+  cot_stream_destroy(stream);
+}
+
+static void after_a_failure_a_waiter_sleeps_on_its_event(void **state) {
+  (void)state;
+  job_run((job){.size = 1}, run_never_started);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(blocking_calls_carry_every_size),
@@ -525,6 +591,8 @@ int main(void) {
       cmocka_unit_test(a_short_wait_does_not_last_as_long_as_the_message),
       cmocka_unit_test(another_rank_s_messages_do_not_hide_a_late_one),
       cmocka_unit_test(the_timeout_does_not_run_before_a_transfer_starts),
+      cmocka_unit_test(a_full_channel_and_a_departure_wake_the_sleeper),
+      cmocka_unit_test(after_a_failure_a_waiter_sleeps_on_its_event),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -40,10 +40,14 @@ static bool wait_over(const mail_waiter *waiter) {
 
 static bell *unfinished(void *context) {
   mail_waiter *waiter = context;
+  bool failed = atomic_load(&waiter->shm->closing) || group_failed(&waiter->shm->group);
   for (bool moved = true; moved && !wait_over(waiter);) {
     moved = mailbox_pump(waiter->shm, waiter->batch ? PUMP_QUICK : PUMP_BACKGROUND, own_batch(waiter));
   }
-  return wait_over(waiter) ? NULL : &waiter->shm->group.self->mail;
+  if (wait_over(waiter)) return NULL;
+  // After a failure nothing more will come, and a stream may fail the event without ringing for mail.
+  cot_event *event = waiter->batch ? waiter->batch->event : NULL;
+  return event && failed ? &event->completed : &waiter->shm->group.self->mail;
 }
 
 // A peer that has nothing in flight is not reading its channels, so its background thread must be called.

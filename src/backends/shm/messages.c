@@ -203,6 +203,8 @@ cot_status messages_post(shm_endpoint *shm, transfer *request) {
   request->ticket = link->tickets++;
   push(&link->sending, request);
   write_records(shm, link);
+  // The receiver may have to be summoned, which is up to a waiter that may be asleep.
+  if (UNLIKELY(link->sending.first)) bell_ring(&shm->group.self->mail);
   return COT_OK;
 }
 
