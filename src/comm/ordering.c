@@ -25,22 +25,24 @@ static cot_status check_destroyed(const cot_comm *comm) {
   return FAIL(COT_CANCELLED, "the communicator was destroyed with this call still queued");
 }
 
-// After a failure calls leave out of turn, but then none of them gets past the backend's first look.
-static bell *earlier_calls(void *context) {
-  const turn *place = context;
-  return atomic_load(&place->comm->dequeued) >= place->ticket ? NULL : &place->comm->order_changed;
-}
-
 static cot_status check_comm(void *context) {
   cot_comm *comm = ((turn *)context)->comm;
   TRY(check_destroyed(comm));
   return cot_comm_status(comm);
 }
 
+static bool has_turn(const turn *place) { return atomic_load(&place->comm->dequeued) >= place->ticket; }
+
+static bell *earlier_calls(void *context) {
+  const turn *place = context;
+  return has_turn(place) || check_comm(context) != COT_OK ? NULL : &place->comm->order_changed;
+}
+
 // There is no deadline here: an earlier call has its own once it starts, and the peers' runs until then.
 static cot_status wait_for_turn(turn place) {
   static const wait_kind for_turn = {.pending = earlier_calls, .check = check_comm};
-  return wait_until(&for_turn, &place, (wait_limits){INFINITY, place.comm->endpoint->crowded});
+  TRY(wait_until(&for_turn, &place, (wait_limits){INFINITY, place.comm->endpoint->crowded}));
+  return has_turn(&place) ? COT_OK : check_comm(&place);
 }
 
 cot_status ordering_wait_for_queued(cot_comm *comm) { return wait_for_turn((turn){comm, comm->queued}); }
@@ -107,7 +109,9 @@ static cot_status run_queued(void *arguments, const failure *earlier) {
   if (status == COT_OK) status = wait_for_turn(queued->place);
   if (status == COT_OK) status = ordering_run(comm, &queued->call);
   if (status != COT_OK && check_destroyed(comm) != COT_OK) status = COT_CANCELLED;
-  atomic_fetch_add(&comm->dequeued, 1);
+  // A call that failed may have left out of turn, and counting it would let a later one run beside an
+  // earlier.
+  if (status == COT_OK) atomic_fetch_add(&comm->dequeued, 1);
   ordering_exit(comm);
   free(queued->long_lists);
   comm_release(comm);

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "support/job.h"
+#include "support/peek.h"
 
 static cot_stream *new_stream(void) {
   cot_stream *stream = NULL;
@@ -107,9 +107,9 @@ typedef struct {
   pthread_t thread;
 } lane;
 
-static void count_completion(void *record, cot_status status, const char *message) {
+static void count_completion(void *context, cot_status status, const char *message) {
   require((status == COT_OK) == (*message == '\0'));
-  atomic_fetch_add(&((operation_record *)record)->completions, 1);
+  atomic_fetch_add(&((operation_record *)context)->completions, 1);
 }
 
 static cot_status dawdle(void *seed) {
@@ -235,6 +235,28 @@ static void each_event_completes_once_when_a_peer_is_killed_with_work_queued(voi
   assert_true(failed_events > 0);
 }
 
+// The first call is skipped while the failure cannot be seen yet, as when another thread is reporting one.
+static void run_skipped_turn(job_rank *self) {
+  atomic_bool *reporting = &peek_endpoint(self->comm)->group.reported;
+  cot_promise *promise = NULL;
+  cot_stream *streams[] = {job_held_stream(&promise), new_stream()};
+  require_ok(cot_barrier(self->comm, streams[0]));
+  require_ok(cot_barrier(self->comm, streams[1]));
+  atomic_store(reporting, true);
+  cot_promise_release(promise);
+  require_status(cot_stream_synchronize(streams[0]), COT_CANCELLED, "promise");
+  sleep_seconds(0.05);
+  atomic_store(reporting, false);
+  cot_comm_abort(self->comm);
+  require_status(cot_stream_synchronize(streams[1]), COT_CANCELLED, "aborted");
+  for (int i = 0; i < 2; i++) cot_stream_destroy(streams[i]);
+}
+
+static void a_call_that_does_not_run_gives_no_other_its_turn(void **state) {
+  (void)state;
+  job_run((job){.size = 1}, run_skipped_turn);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(collectives_match_in_call_order_whatever_their_streams),
@@ -242,6 +264,7 @@ int main(void) {
       cmocka_unit_test(destroying_cancels_what_is_queued_and_frees_its_buffers),
       cmocka_unit_test(a_hundred_operations_fly_on_each_of_four_communicators),
       cmocka_unit_test(each_event_completes_once_when_a_peer_is_killed_with_work_queued),
+      cmocka_unit_test(a_call_that_does_not_run_gives_no_other_its_turn),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
