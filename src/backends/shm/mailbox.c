@@ -63,7 +63,7 @@ static cot_status check_peers(shm_endpoint *shm) {
 static void unlock(shm_endpoint *shm, cot_status status, const transfer_batch *own) {
   mailbox *box = &shm->mail;
   if (UNLIKELY(status != COT_OK)) {
-    status = shm_fail(shm, status);
+    shm_fail(shm, status);
     messages_drop(box);
     while (box->batches) {
       box->batches->failed = true;
