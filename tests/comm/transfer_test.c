@@ -424,8 +424,21 @@ static void run_quiet_failures(job_rank *self) {
   cot_stream_destroy(stream);
 }
 
+// The blocking receive gets its message, and then meets another receive's mismatch.
+static void run_bystander(job_rank *self) {
+  cot_event *wrong = NULL;
+  require_ok(cot_recv(self->comm, NULL, 0, COT_F32, 0, 1, NULL, NULL, &wrong));
+  for (int tag = 0; tag < 2; tag++) require_ok(cot_send(self->comm, NULL, 0, COT_U8, 0, tag, NULL, NULL));
+  set_last_error("mine");
+  // The background thread may have met the mismatch first.
+  if (cot_recv(self->comm, NULL, 0, COT_U8, 0, 0, NULL, NULL, NULL) == COT_OK)
+    require(strcmp(cot_last_error(), "mine") == 0);
+  finish(wrong, COT_MISMATCH, "with tag 1");
+}
+
 static void calls_that_do_not_fail_keep_the_last_error(void **state) {
   (void)state;
+  job_run((job){.size = 1}, run_bystander);
   job_run((job){.size = 1}, run_quiet_failures);
 }
 

@@ -151,9 +151,12 @@ cot_status mail_transfer(endpoint *self, transfer *request) {
   pthread_mutex_unlock(&shm->mail.lock);
   if (done) return COT_OK;
   transfer_batch batch = {.transfers = request, .count = 1};
+  // This thread may come upon the failure of another transfer, after its own is done.
+  error_guard guard;
+  error_guard_begin(&guard);
   mailbox_start(shm, &batch);
   if (!mailbox_done(&batch)) wait_with_deadline(&(mail_waiter){.shm = shm, .batch = &batch});
-  return batch.failed ? shm_status(shm) : COT_OK;
+  return error_guard_end(&guard, batch.failed ? shm_status(shm) : COT_OK);
 }
 
 // Unless a caller waits for it without limit, a batch's deadline is the background thread's business.
