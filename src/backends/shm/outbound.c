@@ -4,32 +4,36 @@
 
 #include "base/clock.h"
 
-enum { COPIES_BETWEEN_TRIALS = 128 };
+enum { TRIAL_BYTES = 32 << 10, MOST_PATIENCE = 4 << 20 };
 
 // After non-temporal stores the reader has to go to memory, so they must win clearly.
-#define STREAMING_HANDICAP 1.8F
+#define STREAMING_HANDICAP 2.2F
 
-static void copy(const kernel_table *kernels, bool streaming, char *dst, const char *src, size_t bytes) {
-  if (streaming) {
-    kernels->copy_streaming(dst, src, bytes);
-  } else {
-    kernels->copy(dst, src, bytes);
-    atomic_thread_fence(memory_order_seq_cst);
+static void run_trial(copy_habit *habit, const kernel_table *kernels, char *dst, const char *src,
+                      size_t bytes) {
+  bool streaming = habit->tried_ordinary;
+  int64_t begin = clock_nanoseconds();
+  (streaming ? kernels->copy_streaming : kernels->copy)(dst, src, bytes);
+  atomic_thread_fence(
+      memory_order_seq_cst);  // the time should include the stores that are still on their way
+  float cost = (float)(clock_nanoseconds() - begin) / (float)bytes;
+  habit->tried_ordinary = !streaming;
+  if (!streaming) {
+    habit->ordinary_cost = cost;
+    return;
   }
+  // A change of mind may be due to a page fault or an interrupt, so it is soon checked again.
+  bool choice = habit->ordinary_cost > STREAMING_HANDICAP * cost;
+  habit->patience = choice == habit->streaming ? min_size(2 * habit->patience + 4 * bytes, MOST_PATIENCE)
+                                               : habit->patience / 2;
+  habit->streaming = choice;
+  habit->since_trial = 0;
 }
 
 void outbound_copy(copy_habit *habit, const kernel_table *kernels, char *dst, const char *src, size_t bytes) {
-  uint32_t phase = habit->copies++ % COPIES_BETWEEN_TRIALS;
-  if (phase > 1) {
-    copy(kernels, habit->streaming, dst, src, bytes);
-    return;
-  }
-  bool streaming = phase == 1;
-  int64_t begin = clock_nanoseconds();
-  copy(kernels, streaming, dst, src, bytes);
-  float cost = (float)(clock_nanoseconds() - begin) / (float)bytes;
-  // One slow copy may be a page fault or an interrupt, so costs rise slowly and fall at once.
-  float *known = &habit->cost[streaming];
-  *known = *known > 0 && cost > 2 * *known ? 2 * *known : cost;
-  habit->streaming = habit->cost[1] > 0 && habit->cost[0] > STREAMING_HANDICAP * habit->cost[1];
+  size_t tried = habit->since_trial >= habit->patience ? min_size(bytes, TRIAL_BYTES) : 0;
+  if (tried) run_trial(habit, kernels, dst, src, tried);
+  if (tried < bytes)
+    (habit->streaming ? kernels->copy_streaming : kernels->copy)(dst + tried, src + tried, bytes - tried);
+  habit->since_trial += bytes - tried;
 }

@@ -12,9 +12,11 @@ enum { OUTBOUND_TIMED_FROM = 4096 };
 
 // Zero-initialised, it starts with ordinary stores.
 typedef struct {
-  uint32_t copies;
   bool streaming;
-  float cost[2];  // nanoseconds a byte, for ordinary and for non-temporal stores
+  bool tried_ordinary;  // so the next copy tries non-temporal stores, and then a choice is made
+  float ordinary_cost;  // nanoseconds a byte
+  size_t patience;      // bytes between trials; it grows while they agree
+  size_t since_trial;
 } copy_habit;
 
 void outbound_copy(copy_habit *habit, const kernel_table *kernels, char *dst, const char *src, size_t bytes);
