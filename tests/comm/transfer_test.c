@@ -395,7 +395,7 @@ static void run_one_pair(job_rank *self) {
   if (self->rank == 3) require_ok(cot_send(self->comm, NULL, 0, COT_U8, 5, 0, NULL, NULL));
   if (self->rank == 5) require_ok(cot_recv(self->comm, NULL, 0, COT_U8, 3, 0, NULL, NULL, NULL));
   require(committed_bytes(self) - before ==
-          round_up(sizeof(channel) + tuning_ring_bytes(self->size), (size_t)getpagesize()));
+          round_up(channel_bytes(tuning_ring_bytes(self->size)), (size_t)getpagesize()));
 }
 
 static void memory_is_committed_only_for_pairs_that_talk(void **state) {

@@ -10,6 +10,21 @@
 
 enum { CHANNEL_RECORDS = 128, RECORD_PAYLOAD_BYTES = 32 };
 
+// Parcels are blocks that go back and forth between two ranks. Whoever has read one keeps it for its next
+// piece to that peer, and so writes into lines that it owns, as in staging.h. They are numbered from 1, and
+// PARCEL_FOREIGN marks those in the channel from the peer.
+enum {
+  NO_PARCEL = 0,
+  MOST_PARCELS = 4,
+  PARCEL_FOREIGN = 0x80,
+  PARCEL_FROM_BYTES = 512,
+  PARCEL_BYTES = 32 << 10
+};
+
+static inline size_t channel_parcels(size_t ring_bytes) {
+  return min_size(ring_bytes / 4 / PARCEL_BYTES, MOST_PARCELS);
+}
+
 typedef enum {
   RECORD_EAGER,   // opens a message, and carries its first piece
   RECORD_OFFER,   // announces a message too long to be sent before its receive is posted
@@ -25,6 +40,7 @@ typedef struct {
   uint32_t piece_bytes;
   uint8_t kind;
   uint8_t dtype;
+  uint8_t parcel;  // where the piece is, if not in the record or the ring
   alignas(8) char payload[RECORD_PAYLOAD_BYTES];
 } record;
 
@@ -36,8 +52,12 @@ typedef struct {
   alignas(CACHE_LINE_PAIR) _Atomic uint64_t freed_records;
   _Atomic uint64_t freed_bytes;
   alignas(CACHE_LINE_PAIR) record records[CHANNEL_RECORDS];
-  char data[];
+  char data[];  // the ring, and then the parcels
 } channel;
+
+static inline size_t channel_bytes(size_t ring_bytes) {
+  return sizeof(channel) + ring_bytes + channel_parcels(ring_bytes) * PARCEL_BYTES;
+}
 
 // One side's view of a channel.
 typedef struct {
@@ -57,9 +77,10 @@ static inline char *channel_piece(const channel_end *end, size_t bytes) {
                                        : end->shared->data + (end->bytes & (end->ring_bytes - 1));
 }
 
-static inline void channel_skip(channel_end *end, size_t piece_bytes) {
+static inline void channel_skip(channel_end *end, size_t piece_bytes, int parcel) {
   end->records++;
-  if (piece_bytes > RECORD_PAYLOAD_BYTES) end->bytes += round_up(piece_bytes, CACHE_LINE);
+  if (piece_bytes > RECORD_PAYLOAD_BYTES && parcel == NO_PARCEL)
+    end->bytes += round_up(piece_bytes, CACHE_LINE);
 }
 
 static inline bool channel_fits(const channel_end *end, size_t bytes) {
@@ -78,13 +99,14 @@ static inline bool channel_reserve(channel_end *end, size_t *bytes) {
   return channel_fits(end, *bytes);
 }
 
-static inline void channel_publish(channel_end *end, record_kind kind, size_t piece_bytes) {
+static inline void channel_publish(channel_end *end, record_kind kind, size_t piece_bytes, int parcel) {
   record *written = channel_record(end);
   written->kind = (uint8_t)kind;
+  written->parcel = (uint8_t)parcel;
   written->piece_bytes = (uint32_t)piece_bytes;
   // Pairs with the acquire in channel_peek.
   atomic_store_explicit(&written->number, end->records + 1, memory_order_release);
-  channel_skip(end, piece_bytes);
+  channel_skip(end, piece_bytes, parcel);
 }
 
 // The receiver's next record, or NULL.
@@ -95,8 +117,8 @@ static inline const record *channel_peek(const channel_end *end) {
 
 // Returns whether the sender has been told of new room. A sender that is out of room has more than a quarter
 // of a ring outstanding, so it is always told by the time that all has been read.
-static inline bool channel_consume(channel_end *end, size_t piece_bytes) {
-  channel_skip(end, piece_bytes);
+static inline bool channel_consume(channel_end *end) {
+  channel_skip(end, channel_record(end)->piece_bytes, channel_record(end)->parcel);
   if (end->records - end->freed_records < CHANNEL_RECORDS / 4 &&
       end->bytes - end->freed_bytes < end->ring_bytes / 4)
     return false;

@@ -23,13 +23,10 @@ static cot_status link_to(mailbox *box, int peer, peer_link **out) {
   return COT_OK;
 }
 
-static size_t channel_bytes(const host_group *group) {
-  return sizeof(channel) + tuning_ring_bytes(group->size);
-}
-
 static cot_status map_channel(const host_group *group, uint64_t offset, mapping **map, channel_end *end) {
-  mapping wanted = {
-      .key = {group->table->file, offset}, .bytes = channel_bytes(group), .owned_descriptor = -1};
+  mapping wanted = {.key = {group->table->file, offset},
+                    .bytes = channel_bytes(tuning_ring_bytes(group->size)),
+                    .owned_descriptor = -1};
   TRY(mapping_open(wanted, group_descriptor(group), map));
   end->ring_bytes = tuning_ring_bytes(group->size);
   end->shared = (channel *)(*map)->base;
@@ -39,9 +36,12 @@ static cot_status map_channel(const host_group *group, uint64_t offset, mapping 
 cot_status links_connect(shm_endpoint *shm, int peer, peer_link **out) {
   TRY(link_to(&shm->mail, peer, out));
   if (LIKELY((*out)->out.shared)) return COT_OK;
-  uint64_t offset = group_reserve(&shm->group, channel_bytes(&shm->group));
-  TRY(shared_file_commit(group_descriptor(&shm->group), offset, channel_bytes(&shm->group), NULL));
+  size_t bytes = channel_bytes(tuning_ring_bytes(shm->size));
+  uint64_t offset = group_reserve(&shm->group, bytes);
+  TRY(shared_file_commit(group_descriptor(&shm->group), offset, bytes, NULL));
   TRY(map_channel(&shm->group, offset, &(*out)->out_map, &(*out)->out));
+  for (size_t parcel = 1; parcel <= channel_parcels((*out)->out.ring_bytes); parcel++)
+    (*out)->parcels[(*out)->parcel_count++] = (uint8_t)parcel;
   mailbox_door *door = door_of(shm, peer);
   atomic_store(&door->channel_offsets[shm->rank], offset);
   atomic_fetch_add(&door->announcements, 1);

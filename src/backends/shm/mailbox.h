@@ -24,6 +24,8 @@ typedef struct {
   transfer_queue accepted;   // receives that await their first piece
   transfer *filling;         // the open message's destination
   uint32_t tickets;
+  int parcel_count;
+  uint8_t parcels[2 * MOST_PARCELS];  // those that this rank holds, the most recently read last
   copy_habit habit;
 } peer_link;
 

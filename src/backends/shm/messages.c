@@ -39,16 +39,27 @@ static bool streams(const shm_endpoint *shm, const transfer *message) {
   return message->bytes >= shm->tuned.stream_from / 2;
 }
 
+static inline char *parcel_address(const peer_link *link, int parcel) {
+  const channel_end *home = parcel & PARCEL_FOREIGN ? &link->in : &link->out;
+  return home->shared->data + home->ring_bytes + (size_t)((parcel & ~PARCEL_FOREIGN) - 1) * PARCEL_BYTES;
+}
+
 // ---- Sending.
 
 ALWAYS_INLINE void publish_piece(shm_endpoint *shm, peer_link *link, const transfer *send, record_kind kind,
                                  size_t offset, size_t bytes) {
-  if (bytes) copy_outbound(shm, &link->habit, channel_piece(&link->out, bytes), send->buffer + offset, bytes);
+  int parcel = NO_PARCEL;
+  if (bytes >= PARCEL_FROM_BYTES && bytes <= PARCEL_BYTES && link->parcel_count > 0) {
+    parcel = link->parcels[--link->parcel_count];
+    copy_bytes(shm, parcel_address(link, parcel), send->buffer + offset, bytes);
+  } else if (bytes) {
+    copy_outbound(shm, &link->habit, channel_piece(&link->out, bytes), send->buffer + offset, bytes);
+  }
   record *next = channel_record(&link->out);
   next->count = send->count;
   next->dtype = (uint8_t)send->dtype;
   next->tag = send->tag;
-  channel_publish(&link->out, kind, bytes);
+  channel_publish(&link->out, kind, bytes, parcel);
 }
 
 static bool write_record(shm_endpoint *shm, peer_link *link, transfer *send) {
@@ -73,7 +84,7 @@ static bool write_acceptance(peer_link *link) {
   if (!channel_reserve(&link->out, &no_piece)) return false;
   transfer *receive = take_after(&link->accepting, NULL);
   channel_record(&link->out)->ticket = receive->ticket;
-  channel_publish(&link->out, RECORD_ACCEPT, 0);
+  channel_publish(&link->out, RECORD_ACCEPT, 0, NO_PARCEL);
   push(&link->accepted, receive);
   return true;
 }
@@ -89,6 +100,14 @@ static void write_records(shm_endpoint *shm, peer_link *link) {
 }
 
 // ---- Receiving.
+
+// The current record's piece, to be read at once. If it came in a parcel, this rank now holds that.
+static inline const char *take_piece(peer_link *link, size_t bytes) {
+  int parcel = channel_record(&link->in)->parcel;
+  if (parcel == NO_PARCEL) return channel_piece(&link->in, bytes);
+  link->parcels[link->parcel_count++] = (uint8_t)(parcel ^ PARCEL_FOREIGN);
+  return parcel_address(link, parcel ^ PARCEL_FOREIGN);
+}
 
 static cot_status match(const shm_endpoint *shm, transfer *receive, int sender, size_t count,
                         cot_dtype dtype) {
@@ -147,8 +166,7 @@ static void read_piece(shm_endpoint *shm, peer_link *link, size_t bytes) {
   if (!link->filling) link->filling = take_after(&link->accepted, NULL);
   transfer *receive = link->filling;
   if (bytes)
-    copy_result(shm, receive->buffer + receive->moved, channel_piece(&link->in, bytes), bytes,
-                streams(shm, receive));
+    copy_result(shm, receive->buffer + receive->moved, take_piece(link, bytes), bytes, streams(shm, receive));
   receive->moved += bytes;
   if (receive->moved < receive->bytes) return;
   link->filling = NULL;
@@ -167,7 +185,7 @@ static cot_status read_records(shm_endpoint *shm, peer_link *link, bool drain) {
     if (kind == RECORD_EAGER || kind == RECORD_OFFER) TRY(open_message(shm, link, next));
     if (kind == RECORD_EAGER || kind == RECORD_PIECE) read_piece(shm, link, bytes);
     count_record(&shm->mail);
-    if (channel_consume(&link->in, bytes)) bell_ring(&shm->group.table->members[link->peer].mail);
+    if (channel_consume(&link->in)) bell_ring(&shm->group.table->members[link->peer].mail);
   }
   return COT_OK;
 }
@@ -247,9 +265,9 @@ bool messages_shortcut(shm_endpoint *shm, const transfer *request) {
   if (next->kind != RECORD_EAGER || next->tag != request->tag || next->dtype != request->dtype ||
       next->count != request->count || next->piece_bytes != bytes)
     return false;
-  copy_bytes(shm, request->buffer, channel_piece(&link->in, bytes), bytes);
+  copy_bytes(shm, request->buffer, take_piece(link, bytes), bytes);
   if (request->sender) *request->sender = link->peer;
-  if (channel_consume(&link->in, bytes)) bell_ring(&peer->mail);
+  if (channel_consume(&link->in)) bell_ring(&peer->mail);
   return true;
 }
 
