@@ -14,15 +14,18 @@ struct cot_comm {
   int size;
   unsigned generation;
   double timeout;
+
+  // The gaps keep what the caller writes, what streams write and what both do on different cache lines.
+  char gap_before_caller[CACHE_LINE];
   uint64_t calls;   // collectives called so far, refused ones too
   uint64_t queued;  // those of them that went to a stream
-
-  // Shared with streams; see ordering.c.
-  _Atomic uint64_t dequeued;
+  char gap_before_streams[CACHE_LINE];
+  _Atomic uint64_t dequeued;  // see ordering.c
   atomic_int running;
-  atomic_size_t references;
   atomic_bool destroyed;
   bell order_changed;
+  char gap_before_both[CACHE_LINE];
+  atomic_size_t references;
 
   secret key;
   bool shrunk;
