@@ -5,7 +5,7 @@
 #include <string.h>
 
 static _Thread_local char last_error[TEXT_CAPACITY];
-static _Thread_local error_guard *innermost_guard;
+_Thread_local error_guard *error_guard_innermost;
 
 const char *cot_last_error(void) { return last_error; }
 
@@ -32,23 +32,11 @@ void set_last_error(const char *format, ...) {
   va_start(arguments, format);
   text_append_list(&message, format, arguments);
   va_end(arguments);
-  for (error_guard *guard = innermost_guard; guard && !guard->replaced; guard = guard->outer) {
+  for (error_guard *guard = error_guard_innermost; guard && !guard->replaced; guard = guard->outer) {
     memcpy(guard->message, last_error, sizeof last_error);
     guard->replaced = true;
   }
   memcpy(last_error, message.chars, message.length + 1);
-}
-
-void error_guard_begin(error_guard *guard) {
-  guard->outer = innermost_guard;
-  guard->replaced = false;
-  innermost_guard = guard;
-}
-
-cot_status error_guard_end(error_guard *guard, cot_status status) {
-  innermost_guard = guard->outer;
-  if (UNLIKELY(guard->replaced) && status == COT_OK) memcpy(last_error, guard->message, sizeof last_error);
-  return status;
 }
 
 static const char *remedy(int error) {

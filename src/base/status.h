@@ -34,10 +34,20 @@ typedef struct error_guard {
   char message[TEXT_CAPACITY];
 } error_guard;
 
-void error_guard_begin(error_guard *guard);
+extern _Thread_local error_guard *error_guard_innermost;
+
+static inline void error_guard_begin(error_guard *guard) {
+  guard->outer = error_guard_innermost;
+  guard->replaced = false;
+  error_guard_innermost = guard;
+}
 
 // Returns `status`. If that is COT_OK, this thread's message is again what it was at the beginning.
-cot_status error_guard_end(error_guard *guard, cot_status status);
+static inline cot_status error_guard_end(error_guard *guard, cot_status status) {
+  error_guard_innermost = guard->outer;
+  if (UNLIKELY(guard->replaced) && status == COT_OK) set_last_error("%s", guard->message);
+  return status;
+}
 
 // A status with its sentence, for keeping a failure or carrying it to another thread.
 typedef struct {
