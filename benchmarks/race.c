@@ -13,6 +13,8 @@
 
 enum { FEWEST_WARM_UPS = 2, FEWEST_SAMPLES = 5, MOST_SAMPLES = 20000, EVERY_RANK = -1 };
 
+#define SETTLING_SECONDS 0.2
+
 // Where a block of the output comes from.
 typedef struct {
   int rank;  // or EVERY_RANK, for their sum
@@ -155,6 +157,9 @@ int main(int argc, char **argv) {
       allocated = needed;
     }
     if (!src || !c.dst) errx(EXIT_FAILURE, "no memory for two buffers of %zu bytes", needed);
+    // A process that has just started is slow, and the scheduler has yet to spread crowded ranks over the
+    // cores.
+    if (i == 5) time_cell(op, c, src, bytes, SETTLING_SECONDS);
     double before = crowded ? 0 : lineup_distance(c.rank);
     double nanoseconds = time_cell(op, c, src, bytes, seconds);
     double after = crowded ? 0 : lineup_distance(c.rank);
