@@ -31,6 +31,10 @@ void cot_cancel_trigger(cot_cancel *cancel) {
 
 bool cot_cancel_triggered(const cot_cancel *cancel) { return cancel && atomic_load(&cancel->triggered); }
 
+void cancel_retain(cot_cancel *cancel) {
+  if (cancel) reference_add(&cancel->references);
+}
+
 void cot_cancel_release(cot_cancel *cancel) {
   if (cancel && reference_drop(&cancel->references)) free(cancel);
 }

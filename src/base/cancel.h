@@ -3,6 +3,9 @@
 
 #include <coterie/cancel.h>
 
+// Adds a reference. NULL is ignored.
+void cancel_retain(cot_cancel *cancel);
+
 // COT_CANCELLED if `cancel`, which may be NULL, has been triggered.
 cot_status cancel_check(const cot_cancel *cancel);
 

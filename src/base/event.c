@@ -36,6 +36,12 @@ cot_status event_create(const event_driver *driver, size_t storage_bytes, cot_ev
 
 cot_status event_create_ready(cot_event **out) { return allocate(NULL, 0, true, out); }
 
+void event_renew(cot_event *event) {
+  free(atomic_load_explicit(&event->label, memory_order_relaxed));
+  free(event->message);
+  *event = (cot_event){.references = 2, .generation = event->generation, .driver = event->driver};
+}
+
 void event_discard(cot_event *event) { free(event); }
 
 static bool usable(const cot_event *event) { return event && event->generation == process_generation; }

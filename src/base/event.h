@@ -49,6 +49,15 @@ cot_status event_create(const event_driver *driver, size_t storage_bytes, cot_ev
 // Makes an event that is ready already, with one reference.
 cot_status event_create_ready(cot_event **out);
 
+// Whether the caller's reference is the only one, so that the event is done and nobody else can see it.
+static inline bool event_renewable(const cot_event *event) {
+  // Pairs with the release in reference_drop.
+  return atomic_load_explicit(&event->references, memory_order_acquire) == 1;
+}
+
+// Makes a renewable event as event_create left it, without an allocation. Its storage is untouched.
+void event_renew(cot_event *event);
+
 // Frees an event from event_create that nobody else has seen, without telling its driver.
 void event_discard(cot_event *event);
 

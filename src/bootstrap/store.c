@@ -6,8 +6,10 @@
 
 #include "base/cancel.h"
 #include "base/options.h"
+#include "base/reference.h"
 
 struct cot_store {
+  atomic_size_t references;
   cot_store_callbacks callbacks;
   atomic_uint groups_joined[MOST_RANKS];  // for each rank, since ranks that are threads may share a store
 };
@@ -21,12 +23,17 @@ cot_status cot_store_create(const cot_store_callbacks *callbacks, cot_store **ou
   if (!read.set || !read.get) return FAIL(COT_INVALID_ARGUMENT, "a store needs the callbacks set and get");
   *out = calloc(1, sizeof **out);
   if (!*out) return FAIL(COT_OUT_OF_MEMORY, "no memory for a store");
+  atomic_init(&(*out)->references, 1);
   (*out)->callbacks = read;
   return COT_OK;
 }
 
+void store_retain(cot_store *store) {
+  if (store) reference_add(&store->references);
+}
+
 void cot_store_release(cot_store *store) {
-  if (!store) return;
+  if (!store || !reference_drop(&store->references)) return;
   if (store->callbacks.release) store->callbacks.release(store->callbacks.context);
   free(store);
 }

@@ -5,6 +5,9 @@
 
 #include "bootstrap/invitation.h"
 
+// Adds a reference. NULL is ignored.
+void store_retain(cot_store *store);
+
 // Publishes a fresh id under "coterie/<name>" if `publish`; otherwise waits for it, under the invitation's
 // timeout and cancellation.
 cot_status store_share_id(cot_store *store, const char *name, bool publish, const invitation *invited,

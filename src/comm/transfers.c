@@ -1,5 +1,8 @@
 // The public sends and receives: each becomes a batch, which is checked and then started now or on a stream.
-#include <coterie/transfer.h>
+#include "comm/transfers.h"
+
+#include <math.h>
+#include <sched.h>
 
 #include "base/clock.h"
 #include "base/options.h"
@@ -176,4 +179,36 @@ cot_status cot_transfer_batch(cot_comm *comm, const cot_transfer *transfers, siz
   status = cot_event_wait(event);
   cot_event_release(event);
   return status;
+}
+
+cot_status transfers_reserve(cot_comm *comm, cot_event **out) {
+  event_batch *held = NULL;
+  TRY(create_batch(comm, 1, &held));
+  reference_add(&comm->references);
+  *out = held->batch.event;
+  event_complete(*out, COT_OK, "");
+  return COT_OK;
+}
+
+// The thread that completed the last transfer may be a few instructions from letting go of the event.
+static bell *still_held(void *event) {
+  return event_renewable(event) ? NULL : &((cot_event *)event)->completed;
+}
+
+static void yield_core(void *event, int milliseconds) {
+  (void)event, (void)milliseconds;
+  sched_yield();
+}
+
+cot_status transfers_start_reserved(cot_event *event, const cot_transfer *given) {
+  event_batch *held = event_storage(event);
+  transfer request;
+  TRY(check_transfer(held->comm, given, &request));
+  static const wait_kind for_release = {.pending = still_held, .sleep = yield_core};
+  if (still_held(event)) wait_until(&for_release, event, (wait_limits){.timeout = INFINITY});
+  event_renew(event);
+  held->transfers[0] = request;
+  held->batch = (transfer_batch){.transfers = held->transfers, .count = 1, .event = event};
+  start(held->comm, held);
+  return COT_OK;
 }

@@ -74,19 +74,23 @@ cot_status cot_stream_create(cot_device *device, cot_stream **out) {
   return status;
 }
 
-void cot_stream_destroy(cot_stream *stream) {
+static void destroy(cot_stream *stream, bool wait) {
   // A child has neither the thread nor any right to the queue's lock.
   if (!stream || stream->generation != process_generation) return;
   atomic_store_explicit(&stream->closing, true, memory_order_release);  // pairs with work_pending
   bell_ring(&stream->queue.filled);
-  // The queued work may be waiting for the very host function or callback that we are in.
-  if (running_stream || event_in_callback()) {
-    pthread_detach(stream->thread);
-  } else {
+  if (wait) {
     pthread_join(stream->thread, NULL);
+  } else {
+    pthread_detach(stream->thread);
   }
   release(stream);
 }
+
+// The queued work may be waiting for the very host function or callback that we are in.
+void cot_stream_destroy(cot_stream *stream) { destroy(stream, !running_stream && !event_in_callback()); }
+
+void stream_destroy_now(cot_stream *stream) { destroy(stream, true); }
 
 cot_device *cot_stream_device(const cot_stream *stream) { return stream ? stream->device : NULL; }
 
@@ -144,11 +148,8 @@ typedef struct {
 static cot_status call_task(void *arguments, const failure *earlier) {
   if (earlier) return COT_OK;
   const host_call *call = arguments;
-  // A function that fails without a word must not be given some older message.
-  if (*cot_last_error()) set_last_error("%s", "");
-  cot_status status = call->function(call->context);
-  if (status == COT_OK || *cot_last_error()) return status;
-  return FAIL(status, "a host function returned %s", cot_status_name(status));
+  forget_last_error();
+  return explain_host_status(call->function(call->context));
 }
 
 cot_status cot_stream_call(cot_stream *stream, cot_host_function *function, void *context) {

@@ -48,6 +48,9 @@ cot_status task_queue_init(task_queue *queue) {
   *queue = (task_queue){.lock = PTHREAD_MUTEX_INITIALIZER};
   TRY(open_block(queue, &queue->back));
   queue->front = queue->back;
+  // With a second block to change to, a queue that keeps up never allocates.
+  task_position spare = {0};
+  if (open_block(queue, &spare) == COT_OK) retire_block(queue, spare.block);
   return COT_OK;
 }
 

@@ -12,6 +12,7 @@ cot_status mailbox_init(mailbox *box, int size) {
 
 void mailbox_destroy(mailbox *box) {
   messages_drop(box);
+  shelf_close(&box->early);
   for (int i = 0; i < box->link_count; i++) {
     mapping_release(box->links[i]->out_map);
     mapping_release(box->links[i]->in_map);

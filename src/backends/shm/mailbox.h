@@ -7,6 +7,7 @@
 #include "backends/backend.h"
 #include "backends/shm/channel.h"
 #include "backends/shm/outbound.h"
+#include "backends/shm/shelf.h"
 #include "base/mapping.h"
 
 typedef struct {
@@ -44,6 +45,7 @@ typedef struct {
   uint64_t announcements;
   transfer_queue posted;      // receives that no message has matched
   transfer_queue unexpected;  // messages that no receive has; these transfers belong to no batch
+  shelf early;                // where those are kept
   transfer_batch *batches;    // unfinished
   transfer_batch *finished;   // to be completed once the lock is dropped
   size_t unattended;          // unfinished batches that have an event

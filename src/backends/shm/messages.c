@@ -130,7 +130,7 @@ static cot_status accept_offer(shm_endpoint *shm, transfer *receive, uint32_t ti
 
 static cot_status keep_unexpected(mailbox *box, peer_link *link, const record *opening) {
   size_t bytes = opening->kind == RECORD_EAGER ? opening->count * dtype_table[opening->dtype].size : 0;
-  transfer *kept = malloc(sizeof *kept + bytes);
+  transfer *kept = shelf_take(&box->early, sizeof *kept + bytes);
   if (!kept)
     return FAIL(COT_OUT_OF_MEMORY, "no memory to keep a message from rank %d until its receive is posted",
                 link->peer);
@@ -145,6 +145,10 @@ static cot_status keep_unexpected(mailbox *box, peer_link *link, const record *o
   push(&box->unexpected, kept);
   if (opening->kind == RECORD_EAGER) link->filling = kept;
   return COT_OK;
+}
+
+static void forget_unexpected(mailbox *box, transfer *kept) {
+  shelf_give_back(&box->early, kept, sizeof *kept + kept->bytes);
 }
 
 static cot_status open_message(shm_endpoint *shm, peer_link *link, const record *opening) {
@@ -204,13 +208,14 @@ static cot_status claim_unexpected(shm_endpoint *shm, transfer *receive, const t
 }
 
 static cot_status post_receive(shm_endpoint *shm, transfer *receive) {
+  if (UNLIKELY(!shm->mail.early.block)) TRY(shelf_open(&shm->mail.early));
   transfer *kept = take_matching(&shm->mail.unexpected, receive->peer, receive->tag);
   if (!kept) {
     push(&shm->mail.posted, receive);
     return COT_OK;
   }
   cot_status status = claim_unexpected(shm, receive, kept);
-  free(kept);
+  forget_unexpected(&shm->mail, kept);
   return status;
 }
 
@@ -272,7 +277,7 @@ bool messages_shortcut(shm_endpoint *shm, const transfer *request) {
 }
 
 void messages_drop(mailbox *box) {
-  while (box->unexpected.first) free(take_after(&box->unexpected, NULL));
+  while (box->unexpected.first) forget_unexpected(box, take_after(&box->unexpected, NULL));
   box->posted = (transfer_queue){0};
   for (int i = 0; i < box->link_count; i++) {
     peer_link *link = box->links[i];
