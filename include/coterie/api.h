@@ -22,10 +22,13 @@ typedef struct cot_comm cot_comm;
 typedef struct cot_device cot_device;
 typedef struct cot_event cot_event;
 typedef struct cot_event_set cot_event_set;
+typedef struct cot_executor cot_executor;
 typedef struct cot_literal cot_literal;
+typedef struct cot_program cot_program;
 typedef struct cot_promise cot_promise;
 typedef struct cot_shape cot_shape;
 typedef struct cot_store cot_store;
 typedef struct cot_stream cot_stream;
+typedef struct cot_topology cot_topology;
 
 #endif

@@ -1,0 +1,179 @@
+// What an executor holds: a node for each thunk, and a frame for each sequence.
+#pragma once
+
+#include <coterie/executor.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "program/program.h"
+#include "program/topology.h"
+
+typedef struct node node;
+typedef struct device_link device_link;
+typedef cot_status node_action(cot_executor *executor, node *self);
+
+// Whom a thunk that communicates meets on this device.
+typedef struct {
+  cot_comm *comm;  // NULL outside every group
+  // The rendezvous key: a digest of the run's id, the ordered devices, and the thunk's kind and number; or,
+  // for a send or receive, of the two devices and the channel. Each execution adds it to the device's
+  // balance, times a weight, and the weights of those who meet add up to zero.
+  uint64_t key;
+  uint64_t weight;
+
+  const cot_pair *inward, *outward;  // the pairs in which this device is the target, and the source
+  int source, target;                // ranks in `comm`, or COT_NO_RANK
+  int64_t executions;                // in this run
+  cot_event *transfer;               // of a two-sided start
+  device_link *in, *out;             // one-sided
+  uint64_t message;                  // the number on that link of the transfer under way
+  void *scratch;
+} rendezvous;
+
+struct node {
+  node_action *action;  // what to do when the node's turn comes
+  const thunk *thunk;
+  void **addresses;  // of the sources, then the destinations
+  rendezvous *peers;
+  union {
+    node_action *work;  // of a start: what its stream does, or NULL if it needs none
+    node *start;        // of a done
+  };
+  atomic_bool in_flight;  // of a start
+  bool brief;             // as its thunk, which need not be in the cache
+};
+
+// Places of thunks that are ready. Each passes through once in a run of its sequence.
+typedef struct {
+  uint32_t *places;
+  uint32_t head, tail;
+} ready_queue;
+
+typedef struct {
+  const cot_sequence *sequence;
+  node *nodes;
+
+  // Only for a concurrent sequence; see dispatch.c.
+  pthread_mutex_t lock;
+  uint32_t *wait_counts;
+  ready_queue brief, lengthy;
+  size_t unfinished;
+  atomic_bool owner_idle;
+  bell owner_needed;
+} frame;
+
+typedef struct {
+  cot_stream *stream;
+  atomic_bool busy;
+} helper;
+
+// The stream of one kind. The main kind has only a balance.
+typedef struct {
+  cot_stream *stream;
+  bell finished;
+  uint64_t balance;
+} lane;
+
+struct cot_executor {
+  cot_program *program;
+  cot_topology *topology;
+  run_queue *queue;
+  unsigned generation;
+  cot_executor_options options;
+  cot_thunk_call identity;  // without the lists
+  int flattened_id;
+  bool crowded;
+
+  cot_comm *world;  // all the program's devices, by flattened id
+  LIST(cot_comm *) cliques;
+  uint64_t run_id;
+
+  cot_buffer *storage;  // the temporaries and constants
+  char **bases;         // of each buffer
+  void **addresses;
+  node *nodes;
+  frame *frames;
+  rendezvous *meetings;
+  size_t meeting_count;
+  helper *helpers;
+  int helper_count;
+  lane lanes[STREAM_KINDS];
+
+  // One-sided; see links.c.
+  char *symmetric;
+  LIST(device_link) links;
+
+  size_t *argument_buffers;  // the number of each argument's buffer
+  LIST(cot_event *) events;
+  size_t next_event;
+  atomic_size_t waiting;  // runs in the queue
+
+  atomic_bool failed;
+  atomic_bool explained;  // then `first` is set, and the peers have been told
+  bell failure_known;
+  failure first;
+};
+
+static inline bool executor_failed(const cot_executor *executor) {
+  return atomic_load_explicit(&executor->failed, memory_order_relaxed);
+}
+
+static inline const cot_shape *node_shape(const node *self, size_t slice) {
+  return self->thunk->spec.sources[slice].shape;
+}
+
+static inline void node_clear(const node *self, size_t slice) {
+  if (node_shape(self, slice)->bytes) memset(self->addresses[slice], 0, node_shape(self, slice)->bytes);
+}
+
+// What rank `rank` of `size` multiplies a key by.
+static inline uint64_t rendezvous_weight(int rank, int size) { return rank ? 1 : 1 - (uint64_t)size; }
+
+// failure.c
+
+// Fails the executor, and through its communicators the other devices, with this thread's message. It is
+// blamed on the instruction `name`, or with NULL on the program, unless another device has placed the blame.
+COLD void executor_fail(cot_executor *executor, const char *name, cot_status status);
+
+// COT_OK, or the first failure.
+cot_status executor_status(cot_executor *executor);
+
+// run.c
+
+cot_status run_set_up(cot_executor *executor);
+void run_wait_for_queue(const cot_executor *executor, const atomic_size_t *waiting);
+
+// dispatch.c
+
+cot_status dispatch_set_up(cot_executor *executor);
+
+// Returns when all the thunks of the sequence are over. Failures go to executor_fail.
+void dispatch_sequence(cot_executor *executor, const cot_sequence *sequence);
+
+// Runs `action` as the node's, telling the observer and reporting a failure.
+void dispatch_observed(cot_executor *executor, node *self, node_action *action);
+
+// actions.c
+
+// Chooses what the node does, and gets what that needs.
+cot_status actions_bind(cot_executor *executor, node *self);
+node_action actions_start, actions_await;
+
+// rendezvous.c
+
+cot_status rendezvous_join_world(cot_executor *executor);
+cot_status rendezvous_join_cliques(cot_executor *executor);
+
+// Succeeds if all devices get here, having met as their keys say.
+cot_status rendezvous_close_run(cot_executor *executor);
+
+// collective_thunks.c and ragged_thunk.c
+
+node_action collective_thunk_run;
+cot_status ragged_thunk_run(const node *self);
+cot_status ragged_thunk_set_up(node *self);
+
+// transfer_thunks.c
+
+node_action transfer_thunk_run, transfer_thunk_start, transfer_thunk_done, transfer_thunk_put,
+    transfer_thunk_permute;

@@ -1,0 +1,163 @@
+#include "program/links.h"
+
+#include <coterie/coterie.h>
+#include <stdlib.h>
+
+#include "program/digest.h"
+
+// A small send may run this far ahead of its receive: at least 16 messages.
+enum { MOST_EAGER_SLOTS = 256, EAGER_RING_BYTES = 16 * COT_EAGER_BYTES };
+
+// A slot's signal holds one more than its message's number, above a digest of the message's type and size.
+enum { DIGEST_BITS = 20 };
+
+static int compare_ends(const void *left, const void *right) {
+  const link_end *a = left, *b = right;
+  if (a->direction != b->direction) return a->direction < b->direction ? -1 : 1;
+  if (a->peer != b->peer) return a->peer < b->peer ? -1 : 1;
+  return (a->channel > b->channel) - (a->channel < b->channel);
+}
+
+static link_end end_of(const cot_executor *executor, const node *self, cot_direction direction) {
+  const cot_thunk *spec = &self->thunk->spec;
+  return (link_end){
+      .direction = direction,
+      .peer = direction == COT_SEND ? self->peers->target : self->peers->source,
+      .channel = thunk_transfers(spec) ? spec->channel : -1 - (self->peers - executor->meetings)};
+}
+
+// Sends and receives alike count at both ends, so that the two agree on the ring without talking.
+static cot_status list_needs(cot_executor *executor) {
+  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
+    if (!thunk_has_pairs(&each->thunk->spec)) continue;
+    device_link need = {.slots = 1};
+    for (size_t i = 0; i < thunk_slice_count(&each->thunk->spec); i++)
+      need.slot_bytes = max_size(need.slot_bytes, round_up(node_shape(each, i)->bytes, CACHE_LINE));
+    for (cot_direction direction = COT_SEND; direction <= COT_RECV; direction++) {
+      need.own = end_of(executor, each, direction);
+      if (need.own.peer != COT_NO_RANK) TRY(LIST_APPEND(&executor->links, need));
+    }
+  }
+  return COT_OK;
+}
+
+static void merge_needs(cot_executor *executor) {
+  device_link *links = executor->links.items;
+  size_t count = 0;
+  if (links) qsort(links, executor->links.count, sizeof *links, compare_ends);
+  for (size_t i = 0; i < executor->links.count; i++) {
+    if (!count || compare_ends(&links[count - 1], &links[i])) {
+      links[count++] = links[i];
+      continue;
+    }
+    links[count - 1].slots++;
+    links[count - 1].slot_bytes = max_size(links[count - 1].slot_bytes, links[i].slot_bytes);
+  }
+  executor->links.count = count;
+}
+
+static size_t signal_bytes(const device_link *link) {
+  return round_up(link->slots * sizeof(uint64_t), CACHE_LINE);
+}
+
+// Returns the bytes of symmetric memory that this device's ends take.
+static size_t lay_out(cot_executor *executor) {
+  size_t end = 0;
+  for (size_t i = 0; i < executor->links.count; i++) {
+    device_link *link = &executor->links.items[i];
+    bool sends = link->own.direction == COT_SEND;
+    if (link->slot_bytes <= COT_EAGER_BYTES) {
+      size_t ahead = min_size(MOST_EAGER_SLOTS, EAGER_RING_BYTES / max_size(link->slot_bytes, 1));
+      link->slots = max_size(link->slots, link->own.channel < 0 ? 2 : ahead);
+    }
+    int self = executor->flattened_id, peer = (int)link->own.peer;
+    link->key = digest_add_ids(executor->run_id,
+                               (int[]){sends ? self : peer, sends ? peer : self, (int)link->own.channel}, 3);
+    link->own.offset = end;
+    end += signal_bytes(link) + (sends ? 0 : link->slots * link->slot_bytes);
+  }
+  return end;
+}
+
+// Each device's part of the table has `rows` rows, in order, with the unused ones last.
+static cot_status exchange_addresses(cot_executor *executor, link_end *table, size_t rows) {
+  link_end *own = table + (size_t)executor->flattened_id * rows;
+  for (size_t i = 0; i < rows; i++)
+    own[i] = i < executor->links.count ? executor->links.items[i].own : (link_end){.direction = INT64_MAX};
+  TRY(cot_all_gather(executor->world, own, table, rows * sizeof *table, COT_U8, NULL));
+  for (size_t i = 0; i < executor->links.count; i++) {
+    device_link *link = &executor->links.items[i];
+    link_end wanted = {!link->own.direction, executor->flattened_id, link->own.channel, 0};
+    const link_end *found =
+        bsearch(&wanted, table + (size_t)link->own.peer * rows, rows, sizeof *table, compare_ends);
+    if (!found) return FAIL(COT_MISMATCH, "rank %d has no address for a transfer", (int)link->own.peer);
+    link->peer_offset = found->offset;
+  }
+  return COT_OK;
+}
+
+static device_link *find_link(const cot_executor *executor, const node *self, cot_direction direction) {
+  link_end wanted = end_of(executor, self, direction);
+  if (wanted.peer == COT_NO_RANK) return NULL;
+  return bsearch(&wanted, executor->links.items, executor->links.count, sizeof(device_link), compare_ends);
+}
+
+cot_status links_set_up(cot_executor *executor) {
+  TRY(list_needs(executor));
+  merge_needs(executor);
+  struct {
+    uint64_t bytes, rows;
+  } most = {lay_out(executor), executor->links.count};
+  TRY(cot_all_reduce(executor->world, &most, &most, 2, COT_U64, COT_MAX, NULL));
+  if (!most.rows) return COT_OK;
+  TRY(cot_alloc(executor->world, most.bytes, (void **)&executor->symmetric));
+  link_end *table = calloc(most.rows * (size_t)program_device_count(executor->program), sizeof *table);
+  if (!table) return FAIL(COT_OUT_OF_MEMORY, "no memory for the table of addresses");
+  cot_status status = exchange_addresses(executor, table, most.rows);
+  free(table);
+  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
+    if (!thunk_has_pairs(&each->thunk->spec)) continue;
+    each->peers->in = find_link(executor, each, COT_RECV);
+    each->peers->out = find_link(executor, each, COT_SEND);
+  }
+  return status;
+}
+
+static uint64_t *signal_at(const cot_executor *executor, size_t end, const device_link *link,
+                           uint64_t message) {
+  return (uint64_t *)(executor->symmetric + end) + message % link->slots;
+}
+
+static char *slot_at(const cot_executor *executor, size_t end, const device_link *link, uint64_t message) {
+  return executor->symmetric + end + signal_bytes(link) + message % link->slots * link->slot_bytes;
+}
+
+static uint64_t announcement(uint64_t message, const cot_shape *shape) {
+  return (message + 1) << DIGEST_BITS |
+         digest_add(digest_add(0, shape->dtype), shape->bytes) >> (64 - DIGEST_BITS);
+}
+
+cot_status links_put(cot_executor *executor, const device_link *out, uint64_t message, const void *src,
+                     const cot_shape *shape) {
+  int target = (int)out->own.peer;
+  if (message >= out->slots) {
+    TRY(cot_signal_wait(executor->world, signal_at(executor, out->own.offset, out, message), COT_GT,
+                        message - out->slots, target, NULL));
+  }
+  return cot_put_signal(executor->world, src, slot_at(executor, out->peer_offset, out, message),
+                        shape->element_count, shape->dtype,
+                        signal_at(executor, out->peer_offset, out, message), COT_SIGNAL_SET,
+                        announcement(message, shape), target, NULL);
+}
+
+cot_status links_take(cot_executor *executor, const device_link *in, uint64_t message, void *dst,
+                      const cot_shape *shape) {
+  int source = (int)in->own.peer;
+  const uint64_t *filled = signal_at(executor, in->own.offset, in, message);
+  TRY(cot_signal_wait(executor->world, filled, COT_GE, (message + 1) << DIGEST_BITS, source, NULL));
+  if (*filled != announcement(message, shape))
+    return FAIL(COT_MISMATCH, "rank %d sent something other than %s", source, shape_name(shape).chars);
+  if (shape->bytes) memcpy(dst, slot_at(executor, in->own.offset, in, message), shape->bytes);
+  return cot_signal(executor->world, signal_at(executor, in->peer_offset, in, message), COT_SIGNAL_SET,
+                    message + 1, source, NULL);
+}

@@ -1,0 +1,204 @@
+// One run, from its arguments to its event.
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/event.h"
+#include "comm/comm.h"
+#include "device/buffer.h"
+#include "device/stream.h"
+#include "program/executor.h"
+
+// Events are used again once nobody else holds them. The run before may not have let go of its own yet, and a
+// caller may keep the last while asking for the next.
+enum { FIRST_EVENTS = 4, EVENTS_TRIED = 16 };
+
+// A run in the queue. It lives in its event's storage, and holds a reference to all but the executor.
+typedef struct {
+  cot_executor *executor;
+  cot_event *after;
+  cot_buffer *arguments[];
+} queued_run;
+
+static void resolve_addresses(cot_executor *executor) {
+  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
+    const cot_thunk *spec = &each->thunk->spec;
+    for (size_t i = 0; i < thunk_slice_count(spec); i++) {
+      char *base = executor->bases[spec->sources[i].buffer];
+      each->addresses[i] = base ? base + spec->sources[i].offset : NULL;
+    }
+  }
+}
+
+static cot_status add_event(cot_executor *executor) {
+  size_t bytes = sizeof(queued_run) + executor->program->argument_count * sizeof(cot_buffer *);
+  cot_event *event;
+  TRY(LIST_RESERVE(&executor->events));
+  TRY(event_create(NULL, bytes, &event));
+  event_complete(event, COT_OK, "");
+  LIST_PUSH(&executor->events, event);
+  return COT_OK;
+}
+
+cot_status run_set_up(cot_executor *executor) {
+  const cot_program *program = executor->program;
+  executor->argument_buffers = calloc(program->argument_count + 1, sizeof(size_t));
+  if (!executor->argument_buffers) return FAIL(COT_OUT_OF_MEMORY, "no memory for the list of arguments");
+  for (size_t i = 0, next = 0; i < program->buffers.count; i++) {
+    if (program->buffers.items[i].role == COT_BUFFER_ARGUMENT) executor->argument_buffers[next++] = i;
+  }
+  resolve_addresses(executor);
+  for (int i = 0; i < FIRST_EVENTS; i++) TRY(add_event(executor));
+  return COT_OK;
+}
+
+static cot_status find_free_event(cot_executor *executor, cot_event **out) {
+  for (size_t tried = 0; tried < min_size(executor->events.count, EVENTS_TRIED); tried++) {
+    *out = executor->events.items[executor->next_event++ % executor->events.count];
+    if (event_renewable(*out)) return COT_OK;
+  }
+  TRY(add_event(executor));
+  *out = executor->events.items[executor->events.count - 1];
+  return COT_OK;
+}
+
+static cot_status check_argument(const cot_executor *executor, size_t index, const cot_buffer *given) {
+  const program_buffer *wanted = &executor->program->buffers.items[executor->argument_buffers[index]];
+  TRY(buffer_check(given, "it"));
+  if (!buffer_on_host(given))
+    return FAIL(COT_INVALID_ARGUMENT, "it is on %s, out of the executor's reach", given->device->name);
+  if (given->bytes < wanted->bytes)
+    return FAIL(COT_INVALID_ARGUMENT, "it has %zu bytes, but the program needs %zu", given->bytes,
+                wanted->bytes);
+  if ((uintptr_t)given->address & (wanted->alignment - 1U))
+    return FAIL(COT_INVALID_ARGUMENT, "it is not aligned to %d bytes", wanted->alignment);
+  return COT_OK;
+}
+
+static cot_status check_arguments(const cot_executor *executor, cot_buffer *const *arguments, size_t count,
+                                  const cot_event *after) {
+  if (after) TRY(event_check(after, "after"));
+  if (count != executor->program->argument_count) {
+    return FAIL(COT_INVALID_ARGUMENT, "it takes %zu arguments, not %zu", executor->program->argument_count,
+                count);
+  }
+  if (count && !arguments) return FAIL(COT_INVALID_ARGUMENT, "arguments is NULL");
+  for (size_t i = 0; i < count; i++) {
+    cot_status status = check_argument(executor, i, arguments[i]);
+    if (status != COT_OK) return FAIL(status, "argument %zu: %s", i, cot_last_error());
+  }
+  return COT_OK;
+}
+
+// The event may never come if the program has failed elsewhere.
+static cot_status await(const cot_executor *executor, cot_event *event) {
+  static const double tick_seconds = 0.02;
+  if (!event) return COT_OK;
+  while (!cot_event_wait_for(event, tick_seconds)) TRY(cot_comm_status(executor->world));
+  return cot_event_wait(event);
+}
+
+static cot_status begin(cot_executor *executor, cot_buffer *const *arguments, cot_event *after) {
+  TRY(cot_comm_status(executor->world));
+  TRY(await(executor, after));
+  bool moved = false;
+  for (size_t i = 0; i < executor->program->argument_count; i++) {
+    TRY(await(executor, arguments[i]->ready));
+    char **base = &executor->bases[executor->argument_buffers[i]];
+    moved |= *base != arguments[i]->address;
+    *base = arguments[i]->address;
+  }
+  if (moved) resolve_addresses(executor);
+  for (size_t i = 0; i < executor->meeting_count; i++) executor->meetings[i].executions = 0;
+  return COT_OK;
+}
+
+static cot_status perform(cot_executor *executor, cot_buffer *const *arguments, cot_event *after) {
+  TRY(executor_status(executor));
+  cot_status status = begin(executor, arguments, after);
+  if (status == COT_OK) dispatch_sequence(executor, executor->frames[0].sequence);
+  if (status == COT_OK && !executor_failed(executor)) status = rendezvous_close_run(executor);
+  if (status == COT_OK && !executor_failed(executor)) return COT_OK;
+  executor_fail(executor, NULL, status);
+  return executor_status(executor);
+}
+
+static void leave_queue(queued_run *run) {
+  cot_executor *executor = run->executor;
+  run_queue *queue = executor->queue;
+  cot_topology *topology = executor->topology;
+  for (size_t i = 0; i < executor->program->argument_count; i++) cot_buffer_release(run->arguments[i]);
+  cot_event_release(run->after);
+  atomic_fetch_sub(&queue->waiting, 1);
+  atomic_fetch_sub(&executor->waiting, 1);  // the executor may be gone after this
+  bell_ring(&queue->shortened);
+  cot_topology_release(topology);
+}
+
+// The stream is shared with other executors, so a failure must not stick to it.
+static cot_status run_queued(void *arguments, const failure *earlier) {
+  (void)earlier;
+  queued_run *run = *(queued_run **)arguments;
+  failure outcome;
+  failure_capture(&outcome, perform(run->executor, run->arguments, run->after));
+  leave_queue(run);
+  event_complete(event_of_storage(run), outcome.status, outcome.message);
+  return COT_OK;
+}
+
+static cot_status enqueue(cot_executor *executor, cot_buffer *const *arguments, cot_event *after,
+                          cot_event **out) {
+  cot_event *event;
+  TRY(find_free_event(executor, &event));
+  event_renew(event);
+  cot_event_retain(event);
+  queued_run *run = event_storage(event);
+  run->executor = executor;
+  run->after = cot_event_retain(after);
+  for (size_t i = 0; i < executor->program->argument_count; i++)
+    run->arguments[i] = cot_buffer_retain(arguments[i]);
+  topology_retain(executor->topology);
+  atomic_fetch_add(&executor->waiting, 1);
+  atomic_fetch_add(&executor->queue->waiting, 1);
+  cot_status status = stream_enqueue(executor->queue->stream, run_queued, &run, sizeof(queued_run *));
+  if (status == COT_OK) {
+    *out = event;
+  } else {
+    leave_queue(run);
+    event_complete(event, status, cot_last_error());
+    cot_event_release(event);
+  }
+  return status;
+}
+
+typedef struct {
+  run_queue *queue;
+  const atomic_size_t *waiting;
+} queue_waiter;
+
+static bell *runs_left(void *context) {
+  queue_waiter *waiter = context;
+  return atomic_load(waiter->waiting) ? &waiter->queue->shortened : NULL;
+}
+
+void run_wait_for_queue(const cot_executor *executor, const atomic_size_t *waiting) {
+  queue_waiter waiter = {executor->queue, waiting};
+  if (runs_left(&waiter))
+    wait_until(&(wait_kind){.pending = runs_left}, &waiter, (wait_limits){INFINITY, true});
+}
+
+cot_status cot_executor_run(cot_executor *executor, cot_buffer *const *arguments, size_t count,
+                            cot_event *after, cot_event **out) {
+  if (out) *out = NULL;
+  if (!executor) return FAIL(COT_INVALID_ARGUMENT, "executor is NULL");
+  TRY(process_check_owner(executor->generation, "executor"));
+  cot_status status = check_arguments(executor, arguments, count, after);
+  if (status == COT_OK && out) status = enqueue(executor, arguments, after, out);
+  if (status != COT_OK) {
+    // The other devices would wait for this run in vain.
+    executor_fail(executor, NULL, status);
+    return status;
+  }
+  if (out) return COT_OK;
+  run_wait_for_queue(executor, &executor->queue->waiting);
+  return perform(executor, arguments, after);
+}

@@ -1,0 +1,42 @@
+// What executors need from a topology besides its public calls.
+#pragma once
+
+#include <coterie/topology.h>
+
+#include "base/wait.h"
+
+enum { STREAM_KINDS = COT_STREAM_MEMCPY_P2P + 1 };
+
+// Names one member's communicator in the cache.
+typedef struct {
+  const int *members;
+  size_t count;
+  int device_id;
+  cot_stream_kind kind;
+} clique_key;
+
+// A communicator that all the members of a new clique already share. If it fails, or loses one of them, the
+// others stop waiting.
+typedef struct {
+  cot_comm *comm;
+  const int *ranks;  // each member's rank in it
+} clique_witness;
+
+// cot_topology_comm. `witness` may be NULL.
+cot_status topology_acquire(cot_topology *topology, const clique_key *key, const cot_comm_options *options,
+                            const clique_witness *witness, cot_comm **out);
+
+// Keeps the runs of one device in order, whichever executors they belong to.
+typedef struct run_queue {
+  struct run_queue *next;
+  int device_id;
+  cot_stream *stream;
+  atomic_size_t waiting;  // runs that were queued and are not over
+  bell shortened;
+} run_queue;
+
+// The queue belongs to the topology.
+cot_status topology_run_queue(cot_topology *topology, int device_id, run_queue **out);
+
+cot_status topology_check(const cot_topology *topology);
+void topology_retain(cot_topology *topology);
