@@ -7,16 +7,27 @@
 
 static const char help[] =
     "Usage: coterie hlo list FILE [--tsv]\n"
+    "       coterie hlo run FILE [--inputs PATH | --seed N] [--outputs FOLDER] [--one-sided]\n"
+    "       coterie hlo replay FILE [--steps N] [--one-sided]\n"
     "\n"
     "Reads a module in XLA's HLO text, such as a dump of a JAX program.\n"
     "\n"
     "  list    show each collective with its bytes, its groups and how often it runs\n"
-    "          --tsv   as tab-separated values, under a header\n";
+    "          --tsv             as tab-separated values, under a header\n"
+    "  run     run the module, and print each device's results\n"
+    "          --inputs PATH     a file of arrays as text, or a folder of DEVICE_INDEX.npy\n"
+    "          --seed N          chooses the inputs that are made up otherwise (default 1)\n"
+    "          --outputs FOLDER  write the results there as DEVICE_INDEX.npy instead\n"
+    "  replay  run just the collectives, in their order and loops, and time them\n"
+    "          --steps N         how many runs to time (default 20)\n"
+    "\n"
+    "Devices are threads, or are spread over the ranks of `coterie run`. With --one-sided,\n"
+    "sends, receives and permutes go by put and signal.\n";
 
 static const struct {
   const char *name;
   int (*main)(int argc, char **argv);
-} actions[] = {{"list", hlo_list_main}};
+} actions[] = {{"list", hlo_list_main}, {"run", hlo_run_main}, {"replay", hlo_replay_main}};
 
 int hlo_option(int argc, char **argv, const struct option *options, const char **file) {
   for (;;) {
@@ -48,4 +59,4 @@ static int hlo_main(int argc, char **argv) {
   command_misuse("unknown action '%s'", argv[optind]);
 }
 
-const command hlo_command = {"hlo", "list the collectives of an XLA module", help, hlo_main};
+const command hlo_command = {"hlo", "list, run or time the collectives of an XLA module", help, hlo_main};

@@ -57,18 +57,28 @@ static void print_totals(const cot_hlo *module) {
            unknown == 1 ? "s" : "");
 }
 
-static void print_table(const cot_hlo *module) {
-  if (!cot_hlo_collective_count(module)) {
-    printf("%s has no collectives. XLA adds those of automatic sharding when it optimizes a module.\n",
-           cot_hlo_name(module));
-    return;
-  }
-  int name_width = widen(0, "instruction"), opcode_width = widen(0, "opcode");
+bool hlo_say_if_empty(const cot_hlo *module) {
+  if (cot_hlo_collective_count(module)) return false;
+  printf("%s has no collectives. XLA adds those of automatic sharding when it optimizes a module.\n",
+         cot_hlo_name(module));
+  return true;
+}
+
+void hlo_column_widths(const cot_hlo *module, int *name_width, int *opcode_width) {
+  *name_width = widen(0, "instruction");
+  *opcode_width = widen(0, "opcode");
   const cot_hlo_collective *entry;
   for (size_t i = 0; (entry = cot_hlo_collective_at(module, i)); i++) {
-    name_width = widen(name_width, entry->name);
-    opcode_width = widen(opcode_width, entry->opcode);
+    *name_width = widen(*name_width, entry->name);
+    *opcode_width = widen(*opcode_width, entry->opcode);
   }
+}
+
+static void print_table(const cot_hlo *module) {
+  if (hlo_say_if_empty(module)) return;
+  int name_width, opcode_width;
+  hlo_column_widths(module, &name_width, &opcode_width);
+  const cot_hlo_collective *entry;
   printf("%6s  %-*s  %-*s  %11s  %7s  %10s  groups\n", "line", name_width, "instruction", opcode_width,
          "opcode", "bytes", "devices", "executions");
   for (size_t i = 0; (entry = cot_hlo_collective_at(module, i)); i++) {

@@ -9,15 +9,20 @@
 #include <coterie/device.h>
 #include <coterie/dtype.h>
 #include <coterie/event.h>
+#include <coterie/executor.h>
 #include <coterie/hlo.h>
 #include <coterie/info.h>
 #include <coterie/literal.h>
+#include <coterie/lowering.h>
 #include <coterie/memory.h>
 #include <coterie/one_sided.h>
+#include <coterie/program.h>
+#include <coterie/replica_groups.h>
 #include <coterie/shape.h>
 #include <coterie/status.h>
 #include <coterie/store.h>
 #include <coterie/stream.h>
+#include <coterie/topology.h>
 #include <coterie/transfer.h>
 
 #endif

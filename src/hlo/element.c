@@ -154,6 +154,12 @@ static void format_double(double value, char *out) {
   uselocale(outer);
 }
 
+double element_float_value(cot_dtype dtype, const void *element) {
+  uint64_t bits = 0;
+  memcpy(&bits, element, dtype_table[dtype].size);
+  return decode_float(dtype, bits);
+}
+
 void element_format(cot_dtype dtype, const void *element, char out[ELEMENT_TEXT_CAPACITY]) {
   uint64_t bits = 0;
   memcpy(&bits, element, dtype_table[dtype].size);

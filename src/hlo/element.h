@@ -14,6 +14,9 @@ cot_dtype element_part_type(cot_dtype dtype);
 // room for is refused. A character that is no part of a number follows `word`.
 cot_status element_parse(cot_dtype dtype, span word, void *out);
 
+// The value of a float of any width.
+double element_float_value(cot_dtype dtype, const void *element);
+
 // Writes a value of a type that is not complex. A float is written so that strtod gives exactly its value.
 void element_format(cot_dtype dtype, const void *element, char out[ELEMENT_TEXT_CAPACITY]);
 

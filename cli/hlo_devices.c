@@ -1,0 +1,70 @@
+#include "hlo_devices.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+void hlo_require(cot_status status, const char *file) {
+  if (status != COT_OK) exit(file ? hlo_report(file) : command_error("%s", cot_last_error()));
+}
+
+hlo_devices hlo_devices_open(cot_program *program) {
+  const cot_assignment *assignment = cot_program_assignment(program);
+  hlo_devices made = {.program = program, .count = assignment->replica_count * assignment->partition_count};
+  hlo_require(cot_comm_from_env(NULL, &made.ranks), NULL);
+  int size = cot_comm_size(made.ranks), rank = cot_comm_rank(made.ranks);
+  if (made.count % size) {
+    exit(command_error("the module has %d device%s, which %d ranks cannot share evenly", made.count,
+                       made.count == 1 ? "" : "s", size));
+  }
+  made.local = made.count / size;
+  made.first = rank * made.local;
+  cot_clique_id id;
+  hlo_require(cot_clique_id_create(&id), NULL);
+  hlo_require(cot_broadcast(made.ranks, &id, &id, sizeof id, COT_U8, 0, NULL), NULL);
+  hlo_require(cot_cancel_create(&made.cancel), NULL);
+  cot_comm_options options = {.struct_size = sizeof options, .cancel = made.cancel};
+  hlo_require(cot_topology_create(&id, size, rank, &options, &made.topology), NULL);
+  return made;
+}
+
+void hlo_devices_close(hlo_devices *devices) {
+  cot_topology_release(devices->topology);
+  cot_cancel_release(devices->cancel);
+  cot_comm_destroy(devices->ranks);
+  cot_program_release(devices->program);
+}
+
+typedef struct {
+  const hlo_devices *devices;
+  hlo_device_main *body;
+  void *context;
+  atomic_int next;
+  atomic_bool failed;
+} crew;
+
+// Only the first failure is worth telling. The token wakes those who wait for a device that never joined
+// them.
+static void give_up(crew *team, const char *message) {
+  if (!atomic_exchange(&team->failed, true)) command_error("%s", message);
+  cot_cancel_trigger(team->devices->cancel);
+}
+
+static void *run_device(void *context) {
+  crew *team = context;
+  int device = team->devices->first + atomic_fetch_add(&team->next, 1);
+  if (team->body(team->devices, device, team->context) != COT_OK) give_up(team, cot_last_error());
+  return NULL;
+}
+
+void hlo_devices_run(const hlo_devices *devices, hlo_device_main *body, void *context) {
+  crew team = {.devices = devices, .body = body, .context = context};
+  pthread_t *threads = command_allocate((size_t)devices->local, sizeof *threads);
+  int started = 0;
+  while (started < devices->local && pthread_create(&threads[started], NULL, run_device, &team) == 0)
+    started++;
+  if (started < devices->local) give_up(&team, "cannot start a thread for each device");
+  while (started) pthread_join(threads[--started], NULL);
+  free(threads);
+  if (atomic_load(&team.failed)) exit(EXIT_FAILURE);
+}
