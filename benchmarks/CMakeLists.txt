@@ -11,6 +11,8 @@ target_link_libraries(setup_coterie PRIVATE coterie)
 target_link_libraries(device_coterie PRIVATE coterie)
 add_benchmark(hlo_read_coterie hlo_read.c)
 target_link_libraries(hlo_read_coterie PRIVATE coterie)
+add_benchmark(program_coterie program.c)
+target_link_libraries(program_coterie PRIVATE coterie)
 
 # The peers that compare.py has installed. Intel MPI runs MPICH's binary.
 foreach(peer openmpi mpich)

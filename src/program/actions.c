@@ -109,7 +109,7 @@ static cot_status bind_start(cot_executor *executor, node *self) {
     self->action = actions_start;
   }
   cot_stream **stream = &executor->lanes[spec->stream].stream;
-  return *stream ? COT_OK : cot_stream_create(executor->options.device, stream);
+  return *stream ? COT_OK : dispatch_make_stream(executor->options.device, stream);
 }
 
 cot_status actions_bind(cot_executor *executor, node *self) {

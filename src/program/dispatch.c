@@ -148,6 +148,11 @@ void dispatch_sequence(cot_executor *executor, const cot_sequence *sequence) {
     run_node(executor, each);
 }
 
+cot_status dispatch_make_stream(cot_device *device, cot_stream **out) {
+  TRY(cot_stream_create(device, out));
+  return cot_stream_synchronize(*out);
+}
+
 cot_status dispatch_set_up(cot_executor *executor) {
   int helpers = 0;
   for (size_t i = 0; executor->options.threads > 1 && i < executor->program->sequences.count; i++) {
@@ -162,7 +167,7 @@ cot_status dispatch_set_up(cot_executor *executor) {
   }
   executor->helpers = calloc((size_t)helpers + 1, sizeof(helper));
   if (!executor->helpers) return FAIL(COT_OUT_OF_MEMORY, "no memory for threads");
-  for (; executor->helper_count < helpers; executor->helper_count++)
-    TRY(cot_stream_create(NULL, &executor->helpers[executor->helper_count].stream));
+  while (executor->helper_count < helpers)
+    TRY(dispatch_make_stream(NULL, &executor->helpers[executor->helper_count++].stream));
   return COT_OK;
 }
