@@ -9,7 +9,7 @@ static cot_status imply_grid(const cot_hlo *module, hlo_collective *collective, 
   device_grid *grid = &collective->grid;
   if (id_count <= 1 || group_mode_id_count(collective->mode, *grid) > 1) return COT_OK;
   bool of_replicas =
-      collective->mode == GROUP_CROSS_REPLICA || collective->mode == GROUP_CROSS_REPLICA_AND_PARTITION;
+      collective->mode == COT_CROSS_REPLICA || collective->mode == COT_CROSS_REPLICA_AND_PARTITION;
   *(of_replicas ? &grid->replica_count : &grid->partition_count) = id_count;
   if ((int64_t)grid->replica_count * grid->partition_count <= COT_HLO_MAX_DEVICES) return COT_OK;
   return INVALID(at, "these ids need more devices than the limit of %d", COT_HLO_MAX_DEVICES);
@@ -18,7 +18,7 @@ static cot_status imply_grid(const cot_hlo *module, hlo_collective *collective, 
 static cot_status resolve_groups(const cot_hlo *module, const hlo_instruction *instruction) {
   hlo_collective *collective = instruction->collective;
   hlo_groups *groups = collective->groups;
-  group_mode mode = collective->mode;
+  cot_group_mode mode = collective->mode;
   TRY(imply_grid(module, collective, groups->id_count, collective->groups_at));
   unsigned freedoms = instruction->opcode == HLO_ALL_REDUCE ? GROUPS_MAY_BE_UNEVEN : 0;
   if (instruction->opcode == HLO_COLLECTIVE_BROADCAST) freedoms = GROUPS_MAY_BE_UNEVEN | GROUPS_MAY_OMIT_IDS;

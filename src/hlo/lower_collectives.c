@@ -61,8 +61,8 @@ static device_grid program_grid(const lowering *lower) {
 }
 
 // With one device in the module's first line, every mode names the program's replicas.
-static group_mode mode_of(const lowering *lower, const hlo_collective *collective) {
-  return device_grid_size(lower->module->grid) == 1 ? GROUP_CROSS_REPLICA : collective->mode;
+static cot_group_mode mode_of(const lowering *lower, const hlo_collective *collective) {
+  return device_grid_size(lower->module->grid) == 1 ? COT_CROSS_REPLICA : collective->mode;
 }
 
 // XLA checks no list against a count of 1, where there is only one way to group.
@@ -72,7 +72,7 @@ static bool lists_groups(const lowering *lower, const hlo_collective *collective
 }
 
 size_t lower_group_size(const lowering *lower, const hlo_collective *collective) {
-  group_mode mode = mode_of(lower, collective);
+  cot_group_mode mode = mode_of(lower, collective);
   device_grid grid = program_grid(lower);
   int ids = lists_groups(lower, collective) ? collective->groups->largest : group_mode_id_count(mode, grid);
   return (size_t)ids * (size_t)group_mode_devices_per_id(mode, grid);
@@ -89,7 +89,7 @@ static cot_status describe_pairs(lowering *lower, const hlo_collective *collecti
   TRY(arena_allocate(&lower->memory, collective->pairs.count, sizeof *pairs, &pairs));
   spec->pairs = pairs;
   rank_set sources = {{0}}, targets = {{0}};
-  group_mode mode = mode_of(lower, collective);
+  cot_group_mode mode = mode_of(lower, collective);
   for (size_t i = collective->pairs.count; i--;) {
     cot_pair pair = {.source = (int)collective->pairs.items[i].first,
                      .target = (int)collective->pairs.items[i].second};
@@ -134,7 +134,7 @@ cot_status lower_launch(lowering *lower, const hlo_instruction *instruction, cot
                         lowered *out) {
   const hlo_collective *collective = instruction->collective;
   const replica_groups *lists = &collective->groups->list;
-  cot_replica_groups groups = {sizeof groups, (cot_group_mode)mode_of(lower, collective),
+  cot_replica_groups groups = {sizeof groups, mode_of(lower, collective),
                                lists_groups(lower, collective) ? lists->count : 0, lists->starts, lists->ids};
   spec.kind = kind_of(lower, instruction->opcode);
   spec.groups = &groups;

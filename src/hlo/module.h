@@ -82,7 +82,7 @@ typedef struct {
   bool has_channel_id;
   int64_t channel_id;
   global_ids use_global_ids;
-  group_mode mode;
+  cot_group_mode mode;
 
   hlo_groups *groups;  // with an empty list for `{}`, no attribute, or an opcode with pairs
   const char *groups_at;

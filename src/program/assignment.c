@@ -54,14 +54,14 @@ static replica_groups lists_of(const cot_replica_groups *groups) {
 cot_status assignment_check_groups(const cot_assignment *assignment, const cot_replica_groups *groups,
                                    unsigned freedoms) {
   replica_groups lists = lists_of(groups);
-  return replica_groups_check(&lists, (group_mode)groups->mode, assignment_grid(assignment), freedoms);
+  return replica_groups_check(&lists, groups->mode, assignment_grid(assignment), freedoms);
 }
 
 void assignment_find_group(const cot_assignment *assignment, const cot_replica_groups *groups,
                            int flattened_id, device_group *out) {
   replica_groups lists = lists_of(groups);
-  out->count = (size_t)replica_groups_members(&lists, (group_mode)groups->mode, assignment_grid(assignment),
-                                              flattened_id, out->flattened_ids);
+  out->count = (size_t)replica_groups_members(&lists, groups->mode, assignment_grid(assignment), flattened_id,
+                                              out->flattened_ids);
   out->rank = COT_NO_RANK;
   for (size_t rank = 0; rank < out->count; rank++) {
     if (out->flattened_ids[rank] == flattened_id) out->rank = (int)rank;

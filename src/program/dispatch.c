@@ -16,6 +16,10 @@
 // From a long queue a thread takes several lengthy thunks at a time, though never a large share of them.
 enum { LARGEST_BATCH = 64, BATCHES_PER_THREAD = 8 };
 
+// Sharing tiny thunks costs more than running them. A helper that keeps meeting them pauses between turns, so
+// that the owner has the lock to itself, yet is not left alone for long if a thunk blocks.
+enum { TRIFLE_NANOSECONDS = 2000, MOST_TRIFLES = 8, PAUSE_NANOSECONDS = 100000 };
+
 void dispatch_observed(cot_executor *executor, node *self, node_action *action) {
   cot_thunk_observer *observer = executor->options.observer;
   int64_t begin = observer || trace_enabled() ? clock_nanoseconds() : 0;
@@ -83,23 +87,32 @@ static void call_for_help(cot_executor *executor, frame *running) {
   }
 }
 
-// Runs thunks until none is ready. The lock is held on entry and on return.
-static void work(cot_executor *executor, frame *running) {
-  for (;;) {
-    ready_queue *queue = running->brief.head < running->brief.tail ? &running->brief : &running->lengthy;
-    size_t count = queue->tail - queue->head;
-    if (!count) return;
-    if (queue == &running->lengthy && count > 1) {
-      call_for_help(executor, running);
-      count = min_size(1 + count / (BATCHES_PER_THREAD * (size_t)executor->options.threads), LARGEST_BATCH);
-    }
-    const uint32_t *places = queue->places + queue->head;
-    queue->head += (uint32_t)count;
-    pthread_mutex_unlock(&running->lock);
-    for (size_t i = 0; i < count; i++) run_node(executor, &running->nodes[places[i]]);
-    pthread_mutex_lock(&running->lock);
-    finish(running, places, count);
+// Runs some of the thunks that are ready, and returns whether there were any. The lock is held on entry and
+// on return. Unless `nanoseconds` is NULL, it gets the time that they took.
+static inline bool work(cot_executor *executor, frame *running, int64_t *nanoseconds) {
+  ready_queue *queue = running->brief.head < running->brief.tail ? &running->brief : &running->lengthy;
+  size_t count = queue->tail - queue->head;
+  if (!count) return false;
+  if (queue == &running->lengthy && count > 1) {
+    call_for_help(executor, running);
+    count = min_size(1 + count / (BATCHES_PER_THREAD * (size_t)executor->options.threads), LARGEST_BATCH);
   }
+  const uint32_t *places = queue->places + queue->head;
+  queue->head += (uint32_t)count;
+  pthread_mutex_unlock(&running->lock);
+  int64_t begin = nanoseconds ? clock_nanoseconds() : 0;
+  for (size_t i = 0; i < count; i++) run_node(executor, &running->nodes[places[i]]);
+  if (nanoseconds) *nanoseconds = clock_nanoseconds() - begin;
+  pthread_mutex_lock(&running->lock);
+  finish(running, places, count);
+  return true;
+}
+
+static void stand_aside(frame *running) {
+  wake_owner(running);
+  pthread_mutex_unlock(&running->lock);
+  nanosleep(&(struct timespec){.tv_nsec = PAUSE_NANOSECONDS}, NULL);
+  pthread_mutex_lock(&running->lock);
 }
 
 // A helper that comes late finds nothing to do, or the work of a later run of the sequence.
@@ -108,7 +121,11 @@ static cot_status help(void *arguments, const failure *earlier) {
   const invitation_to_help *invited = arguments;
   frame *running = invited->running;
   pthread_mutex_lock(&running->lock);
-  work(invited->executor, running);
+  int *trifles = &invited->self->trifles;
+  for (int64_t taken; work(invited->executor, running, &taken);) {
+    *trifles = taken < TRIFLE_NANOSECONDS ? *trifles + (*trifles < MOST_TRIFLES) : 0;
+    if (*trifles == MOST_TRIFLES) stand_aside(running);
+  }
   atomic_store(&invited->self->busy, false);
   if (!running->unfinished) wake_owner(running);
   pthread_mutex_unlock(&running->lock);
@@ -129,7 +146,8 @@ static void run_concurrently(cot_executor *executor, frame *running) {
   for (uint32_t place = 0; place < count; place++) {
     if (!running->wait_counts[place]) make_ready(running, place);
   }
-  for (work(executor, running); running->unfinished; work(executor, running)) {
+  while (running->unfinished) {
+    if (work(executor, running, NULL)) continue;
     atomic_store_explicit(&running->owner_idle, true, memory_order_relaxed);
     pthread_mutex_unlock(&running->lock);
     wait_until(&(wait_kind){.pending = still_idle}, running, (wait_limits){INFINITY, true});

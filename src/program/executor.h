@@ -65,6 +65,7 @@ typedef struct {
 typedef struct {
   cot_stream *stream;
   atomic_bool busy;
+  int trifles;  // tiny turns in a row
 } helper;
 
 // The stream of one kind. The main kind has only a balance.

@@ -3,55 +3,55 @@
 #include <errno.h>
 #include <stdlib.h>
 
-cot_status group_mode_choose(bool has_channel_id, global_ids use_global_ids, group_mode *out) {
-  static const group_mode with_channel[] = {
-      [GLOBAL_IDS_NO_ATTRIBUTE] = GROUP_CROSS_PARTITION,
-      [GLOBAL_IDS_FALSE] = GROUP_CROSS_REPLICA_AND_PARTITION,
-      [GLOBAL_IDS_TRUE] = GROUP_FLATTENED_ID,
+cot_status group_mode_choose(bool has_channel_id, global_ids use_global_ids, cot_group_mode *out) {
+  static const cot_group_mode with_channel[] = {
+      [GLOBAL_IDS_NO_ATTRIBUTE] = COT_CROSS_PARTITION,
+      [GLOBAL_IDS_FALSE] = COT_CROSS_REPLICA_AND_PARTITION,
+      [GLOBAL_IDS_TRUE] = COT_FLATTENED_ID,
   };
-  *out = has_channel_id ? with_channel[use_global_ids] : GROUP_CROSS_REPLICA;
+  *out = has_channel_id ? with_channel[use_global_ids] : COT_CROSS_REPLICA;
   if (has_channel_id || use_global_ids != GLOBAL_IDS_TRUE) return COT_OK;
   return FAIL(COT_INVALID_ARGUMENT, "use_global_device_ids=true needs a channel_id");
 }
 
-const char *group_mode_id_name(group_mode mode) {
-  return mode == GROUP_FLATTENED_ID ? "device" : mode == GROUP_CROSS_PARTITION ? "partition" : "replica";
+const char *group_mode_id_name(cot_group_mode mode) {
+  return mode == COT_FLATTENED_ID ? "device" : mode == COT_CROSS_PARTITION ? "partition" : "replica";
 }
 
-int group_mode_id_count(group_mode mode, device_grid grid) {
-  if (mode == GROUP_FLATTENED_ID) return device_grid_size(grid);
-  return mode == GROUP_CROSS_PARTITION ? grid.partition_count : grid.replica_count;
+int group_mode_id_count(cot_group_mode mode, device_grid grid) {
+  if (mode == COT_FLATTENED_ID) return device_grid_size(grid);
+  return mode == COT_CROSS_PARTITION ? grid.partition_count : grid.replica_count;
 }
 
-int group_mode_own_id(group_mode mode, device_grid grid, int device) {
-  if (mode == GROUP_FLATTENED_ID) return device;
-  return mode == GROUP_CROSS_PARTITION ? device % grid.partition_count : device / grid.partition_count;
+int group_mode_own_id(cot_group_mode mode, device_grid grid, int device) {
+  if (mode == COT_FLATTENED_ID) return device;
+  return mode == COT_CROSS_PARTITION ? device % grid.partition_count : device / grid.partition_count;
 }
 
-int group_mode_devices_per_id(group_mode mode, device_grid grid) {
-  return mode == GROUP_CROSS_REPLICA_AND_PARTITION ? grid.partition_count : 1;
+int group_mode_devices_per_id(cot_group_mode mode, device_grid grid) {
+  return mode == COT_CROSS_REPLICA_AND_PARTITION ? grid.partition_count : 1;
 }
 
-int group_mode_device(group_mode mode, device_grid grid, int device, int id) {
+int group_mode_device(cot_group_mode mode, device_grid grid, int device, int id) {
   int partition = device % grid.partition_count;
   switch (mode) {
-    case GROUP_CROSS_REPLICA:
+    case COT_CROSS_REPLICA:
       return id * grid.partition_count + partition;
-    case GROUP_CROSS_PARTITION:
+    case COT_CROSS_PARTITION:
       return device - partition + id;
-    case GROUP_CROSS_REPLICA_AND_PARTITION:
+    case COT_CROSS_REPLICA_AND_PARTITION:
       return id * grid.partition_count;
     default:
       return id;
   }
 }
 
-cot_status group_mode_check_id(group_mode mode, int id_count, int id) {
+cot_status group_mode_check_id(cot_group_mode mode, int id_count, int id) {
   static const char *const reasons[] = {
-      [GROUP_CROSS_REPLICA] = "without a channel_id the ids are replicas",
-      [GROUP_CROSS_PARTITION] = "with a channel_id the ids are partitions",
-      [GROUP_CROSS_REPLICA_AND_PARTITION] = "without use_global_device_ids the ids are replicas",
-      [GROUP_FLATTENED_ID] = "with use_global_device_ids the ids are devices",
+      [COT_CROSS_REPLICA] = "without a channel_id the ids are replicas",
+      [COT_CROSS_PARTITION] = "with a channel_id the ids are partitions",
+      [COT_CROSS_REPLICA_AND_PARTITION] = "without use_global_device_ids the ids are replicas",
+      [COT_FLATTENED_ID] = "with use_global_device_ids the ids are devices",
   };
   const char *name = group_mode_id_name(mode);
   if (id < 0) return FAIL(COT_INVALID_ARGUMENT, "the %s id %d is negative", name, id);
@@ -61,7 +61,7 @@ cot_status group_mode_check_id(group_mode mode, int id_count, int id) {
 }
 
 // `homes[id]` is one more than the group that holds the id, and starts as 0.
-static cot_status check_members(const replica_groups *groups, group_mode mode, int id_count,
+static cot_status check_members(const replica_groups *groups, cot_group_mode mode, int id_count,
                                 unsigned freedoms, size_t *homes) {
   const char *name = group_mode_id_name(mode);
   for (size_t group = 0; group < groups->count; group++) {
@@ -82,10 +82,10 @@ static cot_status check_members(const replica_groups *groups, group_mode mode, i
   return COT_OK;
 }
 
-cot_status replica_groups_check(const replica_groups *groups, group_mode mode, device_grid grid,
+cot_status replica_groups_check(const replica_groups *groups, cot_group_mode mode, device_grid grid,
                                 unsigned freedoms) {
   if (!groups->count) {
-    if (mode != GROUP_FLATTENED_ID) return COT_OK;
+    if (mode != COT_FLATTENED_ID) return COT_OK;
     return FAIL(COT_INVALID_ARGUMENT,
                 "use_global_device_ids=true needs replica groups that list the devices");
   }
@@ -117,7 +117,7 @@ static bool find_group(const replica_groups *groups, int id, size_t *first, size
   return false;
 }
 
-int replica_groups_members(const replica_groups *groups, group_mode mode, device_grid grid, int device,
+int replica_groups_members(const replica_groups *groups, cot_group_mode mode, device_grid grid, int device,
                            int *members) {
   size_t first = 0, end = (size_t)group_mode_id_count(mode, grid);
   if (groups->count && !find_group(groups, group_mode_own_id(mode, grid, device), &first, &end)) return 0;

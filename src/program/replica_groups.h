@@ -1,20 +1,14 @@
 // Which devices meet in a collective, and in what order. A device is replica * partition_count + partition.
 #pragma once
 
+#include <coterie/replica_groups.h>
+
 #include "base/status.h"
 
 typedef struct {
   int replica_count;
   int partition_count;
 } device_grid;
-
-// What the ids of a group name, and who then meets device (r, p).
-typedef enum {
-  GROUP_CROSS_REPLICA,                // replicas: (i, p) for each i of r's group
-  GROUP_CROSS_PARTITION,              // partitions: (r, i) for each i of p's group
-  GROUP_CROSS_REPLICA_AND_PARTITION,  // replicas: every partition of each i of r's group
-  GROUP_FLATTENED_ID,                 // devices
-} group_mode;
 
 // Only all-reduce, all-gather and reduce-scatter have use_global_device_ids, and there it defaults to false.
 typedef enum { GLOBAL_IDS_NO_ATTRIBUTE, GLOBAL_IDS_FALSE, GLOBAL_IDS_TRUE } global_ids;
@@ -33,26 +27,26 @@ enum {
 
 static inline int device_grid_size(device_grid grid) { return grid.replica_count * grid.partition_count; }
 
-cot_status group_mode_choose(bool has_channel_id, global_ids use_global_ids, group_mode *out);
+cot_status group_mode_choose(bool has_channel_id, global_ids use_global_ids, cot_group_mode *out);
 
 // "replica", "partition" or "device".
-const char *group_mode_id_name(group_mode mode);
-int group_mode_id_count(group_mode mode, device_grid grid);
+const char *group_mode_id_name(cot_group_mode mode);
+int group_mode_id_count(cot_group_mode mode, device_grid grid);
 // The id by which groups and pairs name `device`.
-int group_mode_own_id(group_mode mode, device_grid grid, int device);
+int group_mode_own_id(cot_group_mode mode, device_grid grid, int device);
 // The devices that one id brings to a group.
-int group_mode_devices_per_id(group_mode mode, device_grid grid);
+int group_mode_devices_per_id(cot_group_mode mode, device_grid grid);
 // The first device that `id` names, as `device` sees it.
-int group_mode_device(group_mode mode, device_grid grid, int device, int id);
+int group_mode_device(cot_group_mode mode, device_grid grid, int device, int id);
 
 // Refuses an id that is not one of `id_count`.
-cot_status group_mode_check_id(group_mode mode, int id_count, int id);
+cot_status group_mode_check_id(cot_group_mode mode, int id_count, int id);
 
 // Groups are not empty, have one size and hold every id once, but for the GROUPS_MAY_* bits in `freedoms`.
-cot_status replica_groups_check(const replica_groups *groups, group_mode mode, device_grid grid,
+cot_status replica_groups_check(const replica_groups *groups, cot_group_mode mode, device_grid grid,
                                 unsigned freedoms);
 
 // Writes the devices of `device`'s group in rank order and returns their number, or 0 if it is in no group.
 // The groups have passed the check, and `members` has room for every device of the grid.
-int replica_groups_members(const replica_groups *groups, group_mode mode, device_grid grid, int device,
+int replica_groups_members(const replica_groups *groups, cot_group_mode mode, device_grid grid, int device,
                            int *members);

@@ -119,7 +119,7 @@ static cot_status check_pairs(const cot_program *program, const cot_thunk *spec)
   if (spec->groups->count || spec->groups->mode == COT_CROSS_REPLICA_AND_PARTITION)
     return REFUSE("pairs take no lists of groups, and a mode in which an id names one device");
   if (spec->pair_count && !spec->pairs) return REFUSE("pairs is NULL");
-  int ids = group_mode_id_count((group_mode)spec->groups->mode, assignment_grid(&program->assignment));
+  int ids = group_mode_id_count(spec->groups->mode, assignment_grid(&program->assignment));
   rank_set seen[2] = {{{0}}, {{0}}};
   for (size_t i = 0; i < spec->pair_count; i++) {
     const int ends[] = {spec->pairs[i].source, spec->pairs[i].target};
@@ -138,7 +138,7 @@ static cot_status check_pairs(const cot_program *program, const cot_thunk *spec)
 static cot_status check_groups(const cot_program *program, const cot_thunk *spec, size_t *ranks) {
   const cot_replica_groups *groups = spec->groups;
   device_grid grid = assignment_grid(&program->assignment);
-  group_mode mode = (group_mode)groups->mode;
+  cot_group_mode mode = groups->mode;
   unsigned freedoms = spec->kind == COT_THUNK_ALL_REDUCE ? GROUPS_MAY_BE_UNEVEN : 0;
   if (spec->kind == COT_THUNK_BROADCAST) freedoms = GROUPS_MAY_BE_UNEVEN | GROUPS_MAY_OMIT_IDS;
   if (!thunk_has_pairs(spec)) TRY(assignment_check_groups(&program->assignment, groups, freedoms));

@@ -63,7 +63,7 @@ static void bad_spellings_are_refused(void **state) {
   }
 }
 
-static text members_of(const hlo_collective *collective, group_mode mode, int device) {
+static text members_of(const hlo_collective *collective, cot_group_mode mode, int device) {
   int members[6];
   int count = replica_groups_members(&collective->groups->list, mode, collective->grid, device, members);
   text list = {0};
@@ -75,15 +75,15 @@ static void modes_give_the_members_in_rank_order(void **state) {
   (void)state;
   static const struct {
     const char *attributes;
-    group_mode mode;
+    cot_group_mode mode;
     const char *members;  // for device 4, which is partition 1 of replica 1
   } cases[] = {
-      {"replica_groups={}", GROUP_CROSS_REPLICA, "14"},
-      {"replica_groups={{1,0}}", GROUP_CROSS_REPLICA, "41"},
-      {"replica_groups={{1,0}}, channel_id=0", GROUP_CROSS_REPLICA_AND_PARTITION, "345012"},
-      {"replica_groups={{0},{1}}, channel_id=1, use_global_device_ids=false",
-       GROUP_CROSS_REPLICA_AND_PARTITION, "345"},
-      {"replica_groups={{1,3},{5,4,0,2}}, channel_id=1, use_global_device_ids=true", GROUP_FLATTENED_ID,
+      {"replica_groups={}", COT_CROSS_REPLICA, "14"},
+      {"replica_groups={{1,0}}", COT_CROSS_REPLICA, "41"},
+      {"replica_groups={{1,0}}, channel_id=0", COT_CROSS_REPLICA_AND_PARTITION, "345012"},
+      {"replica_groups={{0},{1}}, channel_id=1, use_global_device_ids=false", COT_CROSS_REPLICA_AND_PARTITION,
+       "345"},
+      {"replica_groups={{1,3},{5,4,0,2}}, channel_id=1, use_global_device_ids=true", COT_FLATTENED_ID,
        "5402"},
   };
   for (size_t i = 0; i < LENGTH_OF(cases); i++) {

@@ -192,6 +192,11 @@ static void the_conformance_cases_give_xlas_values(void **state) {
   check_cases("conformance/cases/*.hlo", 202);
 }
 
+static void random_modules_give_xlas_values(void **state) {
+  (void)state;
+  check_cases("random/*.hlo", 24);
+}
+
 static void calls_that_multiply_are_refused_before_they_are_inlined(void **state) {
   (void)state;
   char *source;
@@ -223,6 +228,7 @@ static void calls_that_multiply_are_refused_before_they_are_inlined(void **state
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_conformance_cases_give_xlas_values),
+      cmocka_unit_test(random_modules_give_xlas_values),
       cmocka_unit_test(calls_that_multiply_are_refused_before_they_are_inlined),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -140,7 +140,7 @@ static void transfers_carry_their_pairs_and_bounds(void **state) {
   cot_hlo *module =
       verified(with(RECV "channel_id=0, " PAIRS ",_xla_send_recv_validation={{2,5}}}" RECV_DONE).chars);
   const hlo_collective *recv = module->entry->root->partner->collective;
-  assert_int_equal(recv->mode, GROUP_CROSS_REPLICA);
+  assert_int_equal(recv->mode, COT_CROSS_REPLICA);
   assert_int_equal(recv->validation, HLO_TRANSFER_WITHIN_BOUNDS);
   assert_memory_equal(recv->pairs.items, (&(hlo_pair){0, 1}), sizeof(hlo_pair));
   assert_memory_equal(recv->bounds.items, (&(hlo_pair){2, 5}), sizeof(hlo_pair));

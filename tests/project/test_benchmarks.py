@@ -52,3 +52,7 @@ def test_the_lead_is_a_geometric_mean_over_each_cells_fastest_peer():
     peers = {"A": {small: 800, large: 900}, "B": {small: 1000, large: 100}}
     report = tables.report({"Ours": {small: 100, large: 200}}, peers)
     assert "lead 2.00x** over 2 cells; the worst is permute of 1 KiB, 0.50x" in report
+
+
+def test_the_program_benchmark_reports_each_pattern_at_three_sizes():
+    assert len(run("program_coterie", 1000).stdout.splitlines()) == 1 + 5 * 3
