@@ -9,7 +9,7 @@
 
 static cot_status copy(cot_executor *executor, node *self) {
   (void)executor;
-  size_t count = self->thunk->spec.source_count;
+  size_t count = self->source_count;
   for (size_t i = 0; i < count; i++) {
     const cot_shape *from = node_shape(self, i), *to = node_shape(self, count + i);
     if (!from->bytes) continue;
@@ -24,12 +24,11 @@ static cot_status copy(cot_executor *executor, node *self) {
 }
 
 static cot_status call_host(cot_executor *executor, node *self) {
-  const cot_thunk *spec = &self->thunk->spec;
   cot_thunk_call call = executor->identity;
   call.sources = (const void *const *)self->addresses;
-  call.destinations = self->addresses + spec->source_count;
+  call.destinations = self->addresses + self->source_count;
   forget_last_error();
-  return explain_host_status(spec->function(spec->context, &call));
+  return explain_host_status(self->function(self->context, &call));
 }
 
 static cot_status call_body(cot_executor *executor, node *self) {
@@ -132,6 +131,10 @@ cot_status actions_bind(cot_executor *executor, node *self) {
   };
   const cot_thunk *spec = &self->thunk->spec;
   self->action = actions[spec->kind];
+  self->brief = self->thunk->brief;
+  self->source_count = spec->source_count;
+  self->function = spec->function;
+  self->context = spec->context;
   if (spec->kind == COT_THUNK_PERMUTE && executor->options.one_sided) self->action = transfer_thunk_permute;
   if (spec->kind == COT_THUNK_RAGGED_ALL_TO_ALL) TRY(ragged_thunk_set_up(self));
   if (spec->kind == COT_THUNK_DONE) {

@@ -43,7 +43,6 @@ static cot_status make_nodes(cot_executor *executor) {
     executor->frames[i] = (frame){.sequence = sequence, .nodes = next, .lock = PTHREAD_MUTEX_INITIALIZER};
     for (size_t place = 0; place < sequence->thunks.count; place++, next++) {
       next->thunk = sequence->thunks.items[place];
-      next->brief = next->thunk->brief;
       next->addresses = addresses;
       addresses += thunk_slice_count(&next->thunk->spec);
     }

@@ -40,7 +40,12 @@ struct node {
     node *start;        // of a done
   };
   atomic_bool in_flight;  // of a start
-  bool brief;             // as its thunk, which need not be in the cache
+
+  // Copies from the thunk, which in a large program is seldom in the cache.
+  bool brief;
+  size_t source_count;
+  cot_thunk_function *function;
+  void *context;
 };
 
 // Places of thunks that are ready. Each passes through once in a run of its sequence.
