@@ -26,8 +26,7 @@ def medians(samples: Mapping[str, Sequence[Sample]]) -> dict[str, Times]:
     common = set.intersection(*({sample.cell for sample in own} for own in samples.values()))
     return {
         entrant: {
-            cell: median(sample.time for sample in own if sample.cell == cell)
-            for cell in sorted(common)
+            cell: median(sample.time for sample in own if sample.cell == cell) for cell in sorted(common)
         }
         for entrant, own in samples.items()
     }

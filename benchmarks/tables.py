@@ -46,7 +46,9 @@ def lead_summary(title: str, lead: Mapping[Cell, float]) -> str:
 def by_size(corner: str, cells: Mapping[Cell, str]) -> str:
     operations = list(dict.fromkeys(operation for operation, _ in cells))
     sizes = sorted({size for _, size in cells})
-    rows = [[size_name(size), *(cells.get((operation, size), "") for operation in operations)] for size in sizes]
+    rows = [
+        [size_name(size), *(cells.get((operation, size), "") for operation in operations)] for size in sizes
+    ]
     return table([corner, *operations], rows)
 
 

@@ -44,7 +44,8 @@ static cot_status list_needs(cot_executor *executor) {
 static void merge_needs(cot_executor *executor) {
   device_link *links = executor->links.items;
   size_t count = 0;
-  if (links) qsort(links, executor->links.count, sizeof *links, compare_ends);
+  if (!links) return;
+  qsort(links, executor->links.count, sizeof *links, compare_ends);
   for (size_t i = 0; i < executor->links.count; i++) {
     if (!count || compare_ends(&links[count - 1], &links[i])) {
       links[count++] = links[i];

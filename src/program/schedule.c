@@ -119,7 +119,7 @@ static cot_status follow_readers(planner *plan, const span *written, bool confli
 typedef enum { READ, WRITE, LAUNCH } access_kind;
 
 static cot_status use(planner *plan, size_t buffer, size_t begin, size_t end, access_kind access) {
-  if (begin == end) return COT_OK;
+  if (begin >= end) return COT_OK;
   TRY(meet(plan, buffer, begin, end));
   span **met = plan->met.items;
   bool exclusive = access != READ || plan->met.count > MOST_SPANS_READ;

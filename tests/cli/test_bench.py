@@ -9,8 +9,12 @@ from support.commands import run
 QUICK = ["--iterations", 1]
 # With four ranks, as nccl-tests defines them.
 WHOLE = ["barrier", "broadcast", "reduce", "permute", "send_recv", "put", "put_signal", "get"]
-BUS_FACTORS = {"all_reduce": 1.5} | dict.fromkeys(WHOLE, 1) | dict.fromkeys(
-    ["all_gather", "gather", "scatter", "reduce_scatter", "all_to_all", "ragged_all_to_all"], 0.75
+BUS_FACTORS = (
+    {"all_reduce": 1.5}
+    | dict.fromkeys(WHOLE, 1)
+    | dict.fromkeys(
+        ["all_gather", "gather", "scatter", "reduce_scatter", "all_to_all", "ragged_all_to_all"], 0.75
+    )
 )
 
 
