@@ -7,11 +7,14 @@
 enum { TRIAL_BYTES = 32 << 10, MOST_PATIENCE = 4 << 20 };
 
 // After non-temporal stores the reader has to go to memory, so they must win clearly.
-#define STREAMING_HANDICAP 2.2F
+#define STREAMING_HANDICAP 1.8F
 
 static void run_trial(copy_habit *habit, const kernel_table *kernels, char *dst, const char *src,
                       size_t bytes) {
   bool streaming = habit->tried_ordinary;
+  // Fetching the source costs the same either way, and would hide the difference.
+  for (size_t at = 0; at < bytes; at += CACHE_LINE) (void)*(const volatile char *)(src + at);
+  atomic_thread_fence(memory_order_seq_cst);
   int64_t begin = clock_nanoseconds();
   (streaming ? kernels->copy_streaming : kernels->copy)(dst, src, bytes);
   atomic_thread_fence(
