@@ -4,6 +4,7 @@
 #   make run        time and check the collectives between real processes
 #   make test       run every test
 #   make chaos      kill, stop and abort ranks at random, and time the detection; takes FAULTS and SEED
+#   make gpu-check  run the GPU tests and timings on this machine's GPUs; needs only a C compiler
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
@@ -15,13 +16,14 @@ CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 60
 JOBS ?= $(shell nproc)
 VENV := $(BUILD)/venv
+NVIDIA := $(BUILD)/nvidia
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all run test chaos lint fuzz compare install clean configure-tests
+.PHONY: all run test chaos gpu-check lint fuzz compare install clean configure-tests require-tests
 
 all:
 	@bash scripts/require build
@@ -31,9 +33,11 @@ all:
 run: all
 	$(BUILD)/bin/coterie bench $(ARGS)
 
-configure-tests:
+configure-tests: $(NVIDIA)/installed | require-tests
+	$(configure) -DBUILD_TESTING=ON -DCOTERIE_NVIDIA=$(abspath $(NVIDIA))
+
+require-tests:
 	@bash scripts/require build test
-	$(configure) -DBUILD_TESTING=ON
 
 test: configure-tests $(VENV)/installed
 	cmake --build $(BUILD)
@@ -46,6 +50,10 @@ chaos: configure-tests
 	cmake --build $(BUILD) --target chaos chaos_timings
 	$(BUILD)/bin/chaos $(FAULTS) $(SEED)
 	$(BUILD)/bin/chaos_timings
+
+gpu-check:
+	@$(MAKE) --silent --jobs=$(JOBS) -f tests/gpu/check.mk OUT=$(BUILD)/gpu-check
+	@bash tests/gpu/check $(BUILD)/gpu-check
 
 lint: configure-tests $(VENV)/installed
 	@bash scripts/require lint
@@ -74,8 +82,14 @@ install: all
 clean:
 	rm -rf $(BUILD)
 
-$(VENV)/installed: requirements-dev.txt | configure-tests
+$(VENV)/installed: requirements-dev.txt | require-tests
 	@echo "Installing the Python tools into $(VENV)"
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(NVIDIA)/installed: requirements-nvidia.txt | $(VENV)/installed
+	@echo "Installing NVIDIA's headers and libraries into $(NVIDIA)"
+	rm -rf $(NVIDIA)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile --target $(NVIDIA) -r $<
 	@touch $@

@@ -17,6 +17,7 @@ endforeach()
 
 add_subdirectory(kernels)
 add_subdirectory(cli)
+add_subdirectory(gpu)
 add_subdirectory(hlo/fuzz)
 add_subdirectory(comm)
 add_subdirectory(chaos)

@@ -15,6 +15,7 @@ typedef enum {
   COT_ABILITY_SHRINK = 16,           // cot_comm_shrink
   COT_ABILITY_SEND_RECV = 32,        // coterie/transfer.h
   COT_ABILITY_ONE_SIDED = 64,        // coterie/one_sided.h
+  COT_ABILITY_DEVICE_COMM = 128,     // its library has communicators that kernels can use (NCCL 2.28)
 } cot_ability;
 
 // The name of backend `index`, best first, in static storage; NULL past the last. Never blocks.

@@ -11,6 +11,13 @@
 // Makes a stream, with a thread that sleeps while it is idle. The caller destroys it. Any thread.
 COT_API cot_status cot_stream_create(cot_device *device, cot_stream **out);
 
+// Makes a stream of the caller's own: for CUDA, a CUstream or cudaStream_t of the device's primary context,
+// which must outlast `*out`. A call that queues on it has launched its work there when it returns, so it may
+// block: for a collective, until all ranks have made the call; for a wait, until the event is recorded on a
+// GPU or done; and for a host function, which runs on the caller's thread. The caller destroys it. Any
+// thread.
+COT_API cot_status cot_stream_wrap(cot_device *device, void *native, cot_stream **out);
+
 // Blocks until the queued work is over and its events are done, then frees the stream. From a host function
 // or an event's callback it returns at once, and the same happens later. Only the stream's own work may queue
 // more in the meantime. NULL is ignored.

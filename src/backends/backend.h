@@ -29,6 +29,7 @@ typedef struct {
   const char *src;
   char *dst;
   double timeout;
+  cot_stream *stream;  // that runs it, or NULL; a GPU backend only launches the work on one of its device
   union {
     ragged_lists ragged;
     permute_peers permute;
@@ -47,6 +48,8 @@ typedef struct {
 struct backend {
   const char *name;
   uint64_t abilities;  // cot_ability bits
+  // Optional. Fails if the backend cannot be used here, and may add abilities.
+  cot_status (*probe)(uint64_t *abilities);
   void (*describe)(cot_fact_callback *callback, void *context);
 
   // Blocks until all ranks have joined.
@@ -58,6 +61,10 @@ struct backend {
   void (*interrupt)(endpoint *self);
   void (*leave)(endpoint *self);
   void (*release)(endpoint *self, bool inherited);
+
+  // Only for a backend on a GPU: these refuse what it cannot do, before the call is queued.
+  cot_status (*admit)(endpoint *self, const collective *call);
+  cot_status (*admit_access)(endpoint *self, const remote_access *access);
 
   // These block, one at a time, in the order of their numbers. Any failure of `run` sticks.
   cot_status (*run)(endpoint *self, const collective *call);
@@ -86,6 +93,8 @@ struct backend {
   cot_status (*roll_call)(endpoint *self, uint32_t round, const invitation *terms, rank_set *members);
   void (*withdraw)(endpoint *self);
   cot_status (*check_rank)(endpoint *self, uint32_t round, int rank);
+  // Optional. Whether a rank that is gone left in good order.
+  bool (*departed)(endpoint *self, int rank);
 };
 
 // All backends, best first, and then NULL.
@@ -93,3 +102,6 @@ extern const backend *const backend_list[];
 
 // The backend of that name, or the best one for NULL.
 cot_status backend_find(const char *name, const backend **out);
+
+// The same, among those that can be used on `device` here.
+cot_status backend_choose(const char *name, const cot_device *device, const backend **out);

@@ -15,6 +15,10 @@ typedef struct {
 #define LIBRARY_OPTIONAL(table, field) \
   { #field, offsetof(table, field), true }
 
+// For tables made from one list of X(result, name, parameters).
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define LIBRARY_FIELD(result, name, parameters) result(*name) parameters;
+
 // Loads `soname` from the dynamic linker's path. Failing that, unless `wheel_folder` (such as
 // "nvidia/nccl/lib") is NULL, looks there in the site-packages that holds this library, and then in those of
 // VIRTUAL_ENV and CONDA_PREFIX. Fails with COT_UNSUPPORTED and the linker's reason.

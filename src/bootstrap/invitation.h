@@ -13,6 +13,7 @@ typedef struct {
   int rank;
   wait_limits limits;  // crowded, if the parent was
   const cot_cancel *cancel;
+  cot_device *device;       // for a backend on a GPU
   const int *parent_ranks;  // in a split or a shrink; otherwise NULL
   bool carries_on;          // if another rank's system refuses it something, report that rank as lost
   // Optional. Fails if `rank`, which has not joined yet, is known never to come.

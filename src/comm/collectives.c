@@ -31,6 +31,7 @@ ALWAYS_INLINE cot_status submit(cot_comm *comm, operation op, collective *call, 
   call->timeout = comm->timeout;
   call->signature.kind = call_kind(op, call->dtype, call->reduction, call->root);
   cot_status status = check_call(comm, call, op);
+  if (UNLIKELY(comm->gpu) && status == COT_OK) status = comm->endpoint->backend->admit(comm->endpoint, call);
   if (UNLIKELY(status != COT_OK)) return ordering_refuse(comm, op, status);
   return stream ? ordering_enqueue(comm, call, stream) : ordering_run_now(comm, call);
 }
@@ -45,6 +46,7 @@ ALWAYS_INLINE void describe_data(collective *call, const void *src, void *dst, s
   call->bytes = 0;
   call->src = src;
   call->dst = dst;
+  call->stream = NULL;
 }
 
 ALWAYS_INLINE cot_status submit_plain(cot_comm *comm, operation op, const void *src, void *dst, size_t count,

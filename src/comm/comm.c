@@ -9,6 +9,7 @@
 #include "base/trace.h"
 #include "bootstrap/launcher.h"
 #include "comm/ordering.h"
+#include "device/device.h"
 
 cot_status comm_copy_options(const cot_comm_options *options, cot_comm_options *out) {
   TRY(options_read(options, "cot_comm_options", SIZE_THROUGH(cot_comm_options, cancel), out, sizeof *out));
@@ -24,11 +25,11 @@ cot_status comm_read_options(const cot_comm_options *options, const cot_comm *pa
     return FAIL(COT_INVALID_ARGUMENT, "the timeout is %g, not a number of seconds", given.timeout);
   if (given.timeout == 0 && parent) out->timeout = parent->timeout;
   if (out->timeout == 0) TRY(setting_timeout(&out->timeout));
-  if (given.device && given.device != cot_device_host()) {
-    return FAIL(COT_UNSUPPORTED, "no backend runs on the device %s", cot_device_name(given.device));
-  }
   TRY(launcher_check_address(given.address, "the address option"));
-  return backend_find(given.backend, &out->backend);
+  cot_device *device = device_or_host(given.device || !parent ? given.device : parent->gpu);
+  out->gpu = device == cot_device_host() ? NULL : device;
+  if (!given.backend && out->gpu && parent && parent->gpu) given.backend = parent->endpoint->backend->name;
+  return backend_choose(given.backend, device, &out->backend);
 }
 
 cot_status comm_join(const comm_terms *terms, const invitation *invited, const int *parent_ranks,
@@ -37,7 +38,9 @@ cot_status comm_join(const comm_terms *terms, const invitation *invited, const i
   TRY(trace_start(invited->rank));
   cot_comm *comm = calloc(1, sizeof *comm + (size_t)invited->size * sizeof comm->parent_ranks[0]);
   if (!comm) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
-  cot_status status = terms->backend->join(invited, &comm->endpoint);
+  invitation placed = *invited;
+  placed.device = comm->gpu = terms->gpu;
+  cot_status status = terms->backend->join(&placed, &comm->endpoint);
   if (status != COT_OK) {
     free(comm);
     return status;

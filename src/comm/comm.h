@@ -13,6 +13,7 @@ struct cot_comm {
   int rank;
   int size;
   unsigned generation;
+  cot_device *gpu;  // NULL on the host
   double timeout;
 
   // The gaps keep what the caller writes, what streams write and what both do on different cache lines.
@@ -41,6 +42,7 @@ static inline cot_status comm_check(const cot_comm *comm) {
 // Options with the defaults filled in.
 typedef struct {
   const backend *backend;
+  cot_device *gpu;
   double timeout;
   cot_store *store;
   cot_cancel *cancel;

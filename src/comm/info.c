@@ -2,6 +2,7 @@
 #include <coterie/info.h>
 
 #include "backends/backend.h"
+#include "device/cuda/cuda.h"
 #include "kernels/kernels.h"
 
 #define SPELLED(number) #number
@@ -14,6 +15,7 @@ cot_status cot_describe_machine(cot_fact_callback *callback, void *context) {
   const kernel_table *kernels = NULL;
   text reason = {0};
   TRY(kernels_select(&kernels, &reason));
+  cuda_describe(callback, context);
   for (const backend *const *each = backend_list; *each; each++) (*each)->describe(callback, context);
   callback(context, "instruction set", kernels->name, reason.chars);
   return COT_OK;

@@ -24,14 +24,16 @@ static cot_status enqueue(cot_comm *comm, const remote_access *access, cot_strea
   endpoint *self = comm->endpoint;
   bool puts = access->kind == ACCESS_PUT;
   void *address = NULL;
+  if (comm->gpu) TRY(self->backend->admit_access(self, access));
   if (access->bytes)
     TRY(self->backend->locate(self, puts ? "dst" : "src", puts ? access->dst : access->src, access->bytes,
                               comm->rank, &address));
   if (access->signal)
     TRY(self->backend->locate(self, "signal", access->signal, sizeof(uint64_t), comm->rank, &address));
   reference_add(&comm->references);
-  cot_status status =
-      stream_enqueue(stream, run_queued, &(queued_access){comm, *access}, sizeof(queued_access));
+  queued_access queued = {comm, *access};
+  queued.access.stream = stream;
+  cot_status status = stream_enqueue(stream, run_queued, &queued, sizeof queued);
   if (status != COT_OK) comm_release(comm);
   return status;
 }

@@ -88,6 +88,7 @@ static void point_at_lists(collective *call, size_t size, const size_t *packed) 
 }
 
 cot_status ordering_enter(cot_comm *comm, const failure *earlier, const char *what) {
+  if (!earlier) earlier = stream_settle_unless_on(comm->gpu);
   // Either ordering_cancel sees this count, or we see its flag.
   atomic_fetch_add(&comm->running, 1);
   if (!earlier) return check_destroyed(comm);
@@ -122,6 +123,7 @@ cot_status ordering_enqueue(cot_comm *comm, const collective *call, cot_stream *
   queued_call queued;
   queued.place = (turn){comm, comm->queued};
   queued.call = *call;
+  queued.call.stream = stream;
   queued.call.signature.number = comm->calls + 1;
   size_t bytes = list_bytes(call, comm->size);
   bool fits = bytes <= sizeof queued.lists;

@@ -100,7 +100,7 @@ static cot_status create_batch(cot_comm *comm, size_t count, event_batch **out) 
 static cot_status launch(cot_comm *comm, event_batch *held, cot_stream *stream, cot_event **out) {
   cot_event *event = held->batch.event;
   reference_add(&comm->references);
-  cot_status status = stream ? stream_enqueue(stream, start_queued, &held, sizeof(event_batch *)) : COT_OK;
+  cot_status status = stream ? stream_enqueue_beside(stream, start_queued, held) : COT_OK;
   if (status != COT_OK) {
     event_discard(event);
     comm_release(comm);

@@ -9,6 +9,19 @@
 // Pinned memory counts as the host's.
 typedef enum { COPY_HOST_TO_DEVICE, COPY_DEVICE_TO_HOST, COPY_DEVICE_TO_DEVICE } copy_direction;
 
+// For a device that works through queues of its own, beside the host. A marker names the work that a queue
+// had been given when it was recorded. Any thread may call these, and none waits.
+typedef struct {
+  cot_status (*open)(cot_device *device, void **queue);
+  cot_status (*check)(cot_device *device, void *foreign_queue);
+  void (*close)(cot_device *device, void *queue);
+  cot_status (*record)(cot_device *device, void *queue, void **marker);
+  cot_status (*query)(cot_device *device, void *marker, bool *reached);
+  // Holds the queue's later work until the marker, of any device of this kind, is reached.
+  cot_status (*follow)(cot_device *device, void *queue, void *marker);
+  void (*recycle)(cot_device *device, void *marker);
+} queue_ops;
+
 // One table for each kind of device. Devices of one kind share an address space and copy between themselves.
 // Arguments are checked before they get here, and no size is zero.
 typedef struct {
@@ -18,6 +31,11 @@ typedef struct {
   void (*free)(cot_device *device, cot_memory_space space, void *address);
   // Returns when the data is there. `stream` is on this device, and except on the host this is its thread.
   cot_status (*copy)(cot_stream *stream, copy_direction direction, void *dst, const void *src, size_t bytes);
+
+  // The rest are only for a device with queues. `move` copies between any two addresses, and with a NULL
+  // `src` writes zeros to the device; it runs on any thread, and returns when the data is there.
+  const queue_ops *queues;
+  cot_status (*move)(cot_device *device, void *dst, const void *src, size_t bytes);
 } device_ops;
 
 // A kind of device opens its own struct with this, and fills the first two fields.

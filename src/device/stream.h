@@ -34,3 +34,22 @@ static inline cot_status explain_host_status(cot_status status) {
   if (LIKELY(status == COT_OK) || *cot_last_error()) return status;
   return FAIL(status, "a host function returned %s", cot_status_name(status));
 }
+
+// stream_enqueue for a task that needs the earlier work to be over, but holds up no later work on a device.
+// Its arguments are `pointer`.
+cot_status stream_enqueue_beside(cot_stream *stream, stream_task *task, void *pointer);
+
+// On a device with queues, a task finds the earlier work launched, not over. The rest are for the stream's
+// own tasks.
+
+// These wait until that work is over, and return the stream's failure or NULL. The second does nothing if the
+// stream is on `device`, whose queue then keeps the order.
+const failure *stream_settle(cot_stream *stream);
+const failure *stream_settle_unless_on(const cot_device *device);
+
+// The device's queue.
+void *stream_native(const cot_stream *stream);
+
+// Queues a task that waits for work just launched. It runs on another thread, before any later event of the
+// stream completes, and its failure sticks to the stream.
+cot_status stream_watch(cot_stream *stream, stream_task *task, const void *arguments, size_t bytes);

@@ -38,6 +38,8 @@ static void run_random_trials(job_rank *self) {
 
 static void on_every_backend(int size, int threads, int trials, size_t most_bytes) {
   for (size_t i = 0; cot_backend_name(i); i++) {
+    // tests/gpu runs the same trials on the others.
+    if (!(backend_list[i]->abilities & COT_ABILITY_HOST_MEMORY)) continue;
     campaign plan = {cot_backend_name(i), SANITIZED ? trials / 4 + 1 : trials, most_bytes};
     job_run((job){.size = size, .threads = threads, .unjoined = true, .argument = &plan}, run_random_trials);
   }

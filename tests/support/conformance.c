@@ -99,9 +99,31 @@ static void lay_out(layout *plan) {
   if (op == OP_BARRIER || ((op == OP_REDUCE || op == OP_GATHER) && !root)) plan->dst_length = 0;
 }
 
+// Floats become 1 or -1, complex numbers have such parts, and preds become 0 or 1. Integers wrap in any
+// order.
+static void make_exact(cot_dtype dtype, char *values, size_t count) {
+  static const uint64_t ones[DTYPE_COUNT] = {[COT_F16] = 0x3c00,
+                                             [COT_BF16] = 0x3f80,
+                                             [COT_F32] = 0x3f800000,
+                                             [COT_F64] = 0x3ff0000000000000,
+                                             [COT_C64] = 0x3f800000,
+                                             [COT_F8E4M3FN] = 0x38,
+                                             [COT_C128] = 0x3ff0000000000000,
+                                             [COT_F8E5M2] = 0x3c};
+  size_t part = dtype_table[dtype].alignment;
+  for (char *at = values; at < values + count * cot_dtype_size(dtype); at += part) {
+    if (dtype == COT_PRED) *at = (char)(*at != 0);
+    if (!ones[dtype]) continue;
+    uint64_t bits = ones[dtype] | (uint64_t)(at[part - 1] & 0x80) << (8 * part - 8);
+    memcpy(at, &bits, part);
+  }
+}
+
 static void fill_block(const layout *plan, char *out, int from, int to, size_t count) {
   bool own_block = input_per_peer(plan->test->op) || plan->test->op == OP_RAGGED_ALL_TO_ALL;
   reference_fill(plan->test->dtype, out, count, agreed(plan->test, 'd', from, own_block ? to : FOR_ALL));
+  if (plan->test->exact && count && operation_reduces(plan->test->op))
+    make_exact(plan->test->dtype, out, count);
 }
 
 static void fill_input(const layout *plan, char *src) {
@@ -201,7 +223,6 @@ static cot_status call_one_sided(const layout *plan, cot_comm *comm, const char 
                                  uint64_t *signal, cot_stream *stream) {
   const trial *test = plan->test;
   size_t own = (size_t)plan->rank * test->count * plan->element;
-  *signal = 0;
   TRY(cot_barrier(comm, stream));
   for (int peer = 0; peer < plan->size; peer++) {
     size_t theirs = (size_t)peer * test->count * plan->element;
@@ -229,10 +250,12 @@ static placement place(const layout *plan) {
   size_t src_bytes = plan->src_length * plan->element;
   size_t dst_bytes = plan->dst_length * plan->element;
   size_t alignment = dtype_table[test->dtype].alignment;
-  int skew_of = test->means >= BY_PUTS ? FOR_ALL : plan->rank;
+  // The GPU libraries have paths of their own for buffers that lie alike on all ranks.
+  bool alike = test->means >= BY_PUTS || (test->exact && agreed(test, 'l', 0, 0) % 2);
+  int skew_of = alike ? FOR_ALL : plan->rank;
   size_t start = GUARD_BYTES + agreed(test, 'a', skew_of, 0) % 8 * alignment;
   bool in_place = test->means == BY_COLLECTIVE && src_bytes && dst_bytes &&
-                  agreed(test, 'p', plan->rank, 0) % 3 == 0 &&
+                  agreed(test, 'p', skew_of, 0) % 3 == 0 &&
                   (test->op != OP_RAGGED_ALL_TO_ALL || ragged_symmetric(test));
   if (!in_place) {
     size_t dst = start + src_bytes + GUARD_BYTES + agreed(test, 'a', skew_of, 1) % 8 * alignment;
@@ -267,6 +290,35 @@ static void compare(const layout *plan, placement at, const char *got, const cha
            (unsigned long)test->seed);
 }
 
+static void copy_with_gpu(cot_device *gpu, void *there, void *here, size_t bytes, bool reads) {
+  cot_buffer *buffer;
+  cot_event *copied;
+  require_ok(cot_buffer_wrap(there, bytes, NULL, NULL, &(cot_buffer_options){.device = gpu}, &buffer));
+  require_ok(reads ? cot_buffer_read(buffer, 0, here, bytes, NULL, &copied)
+                   : cot_buffer_write(buffer, 0, here, bytes, NULL, &copied));
+  require_ok(cot_event_wait(copied));
+  cot_event_release(copied);
+  cot_buffer_release(buffer);
+}
+
+void gpu_write(cot_device *gpu, void *dst, const void *src, size_t bytes) {
+  copy_with_gpu(gpu, dst, (void *)src, bytes, false);
+}
+
+void gpu_read(cot_device *gpu, void *dst, const void *src, size_t bytes) {
+  copy_with_gpu(gpu, (void *)src, dst, bytes, true);
+}
+
+// A buffer of the GPU's for a trial; or NULL, for ordinary memory.
+static cot_buffer *draw_buffer(const trial_site *site, const layout *plan, size_t bytes) {
+  uint64_t draw = agreed(plan->test, 'b', plan->rank, 0) % 8;
+  cot_buffer_options options = {.device = site->gpu,
+                                .space = draw == 1 ? COT_SPACE_PINNED : COT_SPACE_DEVICE};
+  cot_buffer *buffer = NULL;
+  if (site->gpu && draw != 0) require_ok(cot_buffer_create(bytes, &options, &buffer));
+  return buffer;
+}
+
 cot_status trial_run(const trial_site *site, const trial *test) {
   layout plan = {.test = test,
                  .rank = cot_comm_rank(site->comm),
@@ -283,12 +335,18 @@ cot_status trial_run(const trial_site *site, const trial *test) {
   bool one_sided = test->means >= BY_PUTS && signal_at + sizeof(uint64_t) <= site->symmetric_bytes &&
                    cot_peer_address(site->comm, site->symmetric, plan.rank, &reachable) == COT_OK;
   symmetric |= one_sided;
-  char *memory = symmetric ? site->symmetric : malloc(at.bytes);
+  cot_buffer *buffer = symmetric ? NULL : draw_buffer(site, &plan, at.bytes);
+  // The call uses `memory`, of which `image` is the host's copy if it is the GPU's.
+  char *image = symmetric && !site->gpu ? site->symmetric : malloc(signal_at + sizeof(uint64_t));
+  char *memory = symmetric ? site->symmetric : buffer ? cot_buffer_device_pointer(buffer) : image;
   char *wanted = malloc(at.bytes);
-  require(memory && wanted);
-  memset(memory, GUARD, at.bytes);
-  fill_input(&plan, memory + at.src);
-  memcpy(wanted, memory, at.bytes);
+  require(image && wanted);
+  memset(image, GUARD, at.bytes);
+  fill_input(&plan, image + at.src);
+  if (one_sided) memset(image + signal_at, 0, sizeof(uint64_t));
+  if (memory != image)
+    gpu_write(site->gpu, memory, image, one_sided ? signal_at + sizeof(uint64_t) : at.bytes);
+  memcpy(wanted, image, at.bytes);
   model(&plan, wanted + at.dst);
   if (site->call_began) *site->call_began = clock_nanoseconds();
 
@@ -305,10 +363,12 @@ cot_status trial_run(const trial_site *site, const trial *test) {
     memset(plan.targets, 0xff, sizeof plan.targets);
     status = cot_stream_synchronize(stream);
   }
-  compare(&plan, at, memory, wanted, status);
+  if (memory != image) gpu_read(site->gpu, image, memory, at.bytes);
+  compare(&plan, at, image, wanted, status);
   // Whatever the status, the buffers are ours again.
-  memset(memory, 0, at.bytes);
-  if (!symmetric) free(memory);
+  memset(image, 0, at.bytes);
+  if (image != site->symmetric) free(image);
+  cot_buffer_release(buffer);
   free(wanted);
   return status;
 }

@@ -21,6 +21,7 @@ typedef struct {
   int root;
   size_t count;
   trial_means means;
+  bool exact;  // values whose reduction is the same in any order and precision
 } trial;
 
 // What one rank brings to its trials.
@@ -29,11 +30,16 @@ typedef struct {
   cot_stream *stream;  // or NULL; if there is one, some trials use it
   char *symmetric;     // or NULL; if there is some, some buffers lie in it
   size_t symmetric_bytes;
+  cot_device *gpu;      // or NULL; if there is one, the symmetric memory and most other buffers are on it
   int64_t *call_began;  // or NULL; gets the clock's time once the model is done and the call begins
 } trial_site;
 
 // All ranks that give the same arguments get the same trial. No rank's buffer is much over `most_bytes`.
 trial trial_draw(uint64_t seed, int size, size_t most_bytes);
+
+// Copies host memory to the GPU's, or back, and waits.
+void gpu_write(cot_device *gpu, void *dst, const void *src, size_t bytes);
+void gpu_read(cot_device *gpu, void *dst, const void *src, size_t bytes);
 
 // Returns the call's status. Ends the rank if a guard byte has changed, or if COT_OK came with a wrong
 // result.

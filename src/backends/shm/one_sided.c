@@ -112,28 +112,16 @@ static uint64_t signal_value(void *context) {
                               memory_order_acquire);
 }
 
-// For each comparison, whether it holds when the signal is below, at or above the value.
-static const struct {
-  const char *symbol;
-  bool holds[3];
-} comparisons[] = {
-    [COT_EQ] = {"==", {false, true, false}}, [COT_NE] = {"!=", {true, false, true}},
-    [COT_LT] = {"<", {true, false, false}},  [COT_LE] = {"<=", {true, true, false}},
-    [COT_GT] = {">", {false, false, true}},  [COT_GE] = {">=", {false, true, true}},
-};
-
 static inline bell *unmet(void *context) {
   signal_waiter *waiter = context;
-  uint64_t now = signal_value(context);
-  uint64_t value = waiter->access->value;
-  return comparisons[waiter->access->comparison].holds[(now >= value) + (now > value)]
-             ? NULL
-             : &waiter->shm->group.self->mail;
+  return access_satisfied(waiter->access, signal_value(context)) ? NULL : &waiter->shm->group.self->mail;
 }
 
 static void describe_wait(signal_waiter *waiter, text *out) {
-  text_append(out, "signal_wait(%s %" PRIu64 ", now %" PRIu64 ")",
-              comparisons[waiter->access->comparison].symbol, waiter->access->value, signal_value(waiter));
+  static const char *const symbols[] = {
+      [COT_EQ] = "==", [COT_NE] = "!=", [COT_LT] = "<", [COT_LE] = "<=", [COT_GT] = ">", [COT_GE] = ">="};
+  text_append(out, "signal_wait(%s %" PRIu64 ", now %" PRIu64 ")", symbols[waiter->access->comparison],
+              waiter->access->value, signal_value(waiter));
 }
 
 static cot_status check(void *context) {

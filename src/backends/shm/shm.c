@@ -152,6 +152,10 @@ static cot_status check_rank(endpoint *self, uint32_t round, int rank) {
   return round ? roll_call_check(group, round, rank) : group_check_rank(group, rank);
 }
 
+static bool departed(endpoint *self, int rank) {
+  return atomic_load(&shm_of(self)->group.table->members[rank].left);
+}
+
 const backend shm_backend = {
     .name = "shm",
     .abilities = COT_ABILITY_HOST_MEMORY | COT_ABILITY_SYMMETRIC_MEMORY | COT_ABILITY_SHRINK |
@@ -174,4 +178,5 @@ const backend shm_backend = {
     .roll_call = take_roll,
     .withdraw = withdraw,
     .check_rank = check_rank,
+    .departed = departed,
 };

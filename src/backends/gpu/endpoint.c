@@ -1,0 +1,208 @@
+// A GPU endpoint's life, and what it leaves to its control plane.
+#include <stdlib.h>
+
+#include "backends/gpu/gpu.h"
+#include "base/cancel.h"
+#include "base/reference.h"
+#include "device/chore.h"
+
+void gpu_describe(const char *topic, text *found, cot_fact_callback *callback, void *context) {
+  int gpus = 0;
+  if (found->length == 0) {
+    text_append(found, "%s", cot_last_error());
+  } else if (cot_device_cuda_count(&gpus) != COT_OK) {
+    text_append(found, ", but there is no GPU to use");
+  }
+  callback(context, topic, gpus ? "available" : "unavailable", found->chars);
+}
+
+cot_status gpu_consult(gpu_endpoint *gpu, const call_signature *signature, collective call) {
+  call.signature = signature ? *signature : (call_signature){.kind = OP_BARRIER};
+  if (call.timeout == 0) call.timeout = gpu->timeout;
+  return gpu->control->backend->run(gpu->control, &call);
+}
+
+cot_status gpu_consult_max(gpu_endpoint *gpu, const call_signature *signature, uint64_t *words,
+                           size_t count) {
+  collective call = {
+      .op = OP_ALL_REDUCE, .dtype = COT_U64, .reduction = COT_MAX, .bytes = count * sizeof *words};
+  call.src = call.dst = (char *)words;
+  return gpu_consult(gpu, signature, call);
+}
+
+cot_status gpu_share(gpu_endpoint *gpu, void *bytes, size_t count) {
+  return gpu_consult(
+      gpu, NULL,
+      (collective){.op = OP_BROADCAST, .dtype = COT_U8, .bytes = count, .src = bytes, .dst = bytes});
+}
+
+cot_status gpu_group_status(endpoint *self) {
+  endpoint *control = gpu_of(self)->control;
+  return control->backend->status(control);
+}
+
+static cot_status check_open(gpu_endpoint *gpu) {
+  if (!atomic_load(&gpu->closing)) return COT_OK;
+  return FAIL(COT_CANCELLED, "the communicator was destroyed with this still in flight");
+}
+
+cot_status gpu_status(gpu_endpoint *gpu) {
+  TRY(check_open(gpu));
+  return gpu_group_status(&gpu->base);
+}
+
+void gpu_report(endpoint *self, cot_status status, const char *message) {
+  endpoint *control = gpu_of(self)->control;
+  control->backend->fail(control, status, message);
+}
+
+cot_status gpu_fail(gpu_endpoint *gpu, cot_status status) {
+  failure own;
+  failure_capture(&own, status);
+  text message = {0};
+  bool leaving = atomic_load(&gpu->closing);
+  if (leaving) {
+    text_append(&message, "rank %d has left, with work still in flight", gpu->rank);
+  } else {
+    text_append(&message, "on rank %d: %s", gpu->rank, own.message);
+  }
+  gpu_report(&gpu->base, leaving ? COT_PEER_LOST : status, message.chars);
+  TRY(gpu_status(gpu));
+  return failure_raise(&own);
+}
+
+void gpu_retain(gpu_endpoint *gpu) { reference_add(&gpu->references); }
+
+void gpu_drop(gpu_endpoint *gpu) {
+  if (!reference_drop(&gpu->references)) return;
+  gpu->control->backend->release(gpu->control, false);
+  free(gpu->tallies);
+  free(gpu);
+}
+
+static void close_library(void *context) {
+  gpu_endpoint *gpu = context;
+  cot_device *device = gpu->device;
+  if (cuda_enter(device) == COT_OK) {
+    gpu_close_links(gpu);
+    gpu->library->close(gpu);
+    cuda_leave(COT_OK);
+  }
+  mark_release(gpu->last);
+  if (gpu->queue) cuda_queue_ops.close(device, gpu->queue);
+  // A kernel that would not stop may still be using these, and freeing them would wait for it.
+  if (gpu->on_device.base && !gpu->stuck) cuda_free(device, COT_SPACE_DEVICE, gpu->on_device.base);
+  if (gpu->pinned.base && !gpu->stuck) cuda_free(device, COT_SPACE_PINNED, gpu->pinned.base);
+  gpu_drop(gpu);
+}
+
+cot_status gpu_begin_use(gpu_endpoint *gpu) {
+  size_t users = atomic_load(&gpu->users);
+  do {
+    TRY(check_open(gpu));
+  } while (!atomic_compare_exchange_weak(&gpu->users, &users, users + 1));
+  return COT_OK;
+}
+
+void gpu_end_use(gpu_endpoint *gpu) {
+  if (atomic_fetch_sub(&gpu->users, 1) == 1) chore_start(close_library, gpu);
+}
+
+void gpu_interrupt(endpoint *self) {
+  gpu_endpoint *gpu = gpu_of(self);
+  atomic_store(&gpu->closing, true);
+  gpu->control->backend->interrupt(gpu->control);
+}
+
+void gpu_leave(endpoint *self) {
+  gpu_endpoint *gpu = gpu_of(self);
+  // Peers take a rank that has left without a failure to have done its part.
+  text message = {0};
+  text_append(&message, "rank %d has left, with calls still queued", gpu->rank);
+  if (atomic_load(&gpu->launched)) gpu_report(self, COT_PEER_LOST, message.chars);
+  gpu->control->backend->leave(gpu->control);
+  gpu_end_use(gpu);
+}
+
+void gpu_release(endpoint *self, bool inherited) {
+  gpu_endpoint *gpu = gpu_of(self);
+  // A forked child may not call CUDA, and its copy of a region may still point here.
+  if (inherited) {
+    gpu->control->backend->release(gpu->control, true);
+  } else {
+    gpu_drop(gpu);
+  }
+}
+
+static cot_status open_library(gpu_endpoint *gpu) {
+  gpu->tallies = calloc(4 * (size_t)gpu->size, sizeof *gpu->tallies);
+  if (!gpu->tallies) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  TRY(cuda_queue_ops.open(gpu->device, &gpu->queue));
+  TRY(cuda_enter(gpu->device));
+  TRY(cuda_leave(gpu->library->open(gpu)));
+  return gpu_consult(gpu, NULL, (collective){.op = OP_BARRIER});
+}
+
+static void cancel_set_up(void *context) {
+  gpu_endpoint *gpu = context;
+  text message = {0};
+  text_append(&message, "set-up: rank %d was cancelled by its token", gpu->rank);
+  gpu_report(&gpu->base, COT_CANCELLED, message.chars);
+}
+
+cot_status gpu_join(const gpu_library *library, const invitation *invited, endpoint **out) {
+  const backend *host = NULL;
+  TRY(backend_find(NULL, &host));
+  invitation to_control = *invited;
+  to_control.device = NULL;
+  gpu_endpoint *gpu = calloc(1, library->endpoint_bytes);
+  if (!gpu) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  endpoint *control = NULL;
+  cot_status status = host->join(&to_control, &control);
+  if (status != COT_OK) {
+    free(gpu);
+    return status;
+  }
+  *gpu = (gpu_endpoint){.base = {library->backend, control->calls, control->crowded},
+                        .library = library,
+                        .control = control,
+                        .device = invited->device,
+                        .rank = invited->rank,
+                        .size = invited->size,
+                        .timeout = invited->limits.timeout,
+                        .scope = gpu,
+                        .on_device.space = COT_SPACE_DEVICE,
+                        .pinned.space = COT_SPACE_PINNED,
+                        .users = 1,
+                        .references = 2,
+                        .links_lock = PTHREAD_MUTEX_INITIALIZER};
+  cancel_listener on_cancel;
+  cancel_listen(&on_cancel, (cot_cancel *)invited->cancel, cancel_set_up, gpu);
+  status = open_library(gpu);
+  cancel_unlisten(&on_cancel);
+  if (status == COT_OK) {
+    *out = &gpu->base;
+    return COT_OK;
+  }
+  failure first;
+  failure_capture(&first, gpu_fail(gpu, status));
+  gpu_interrupt(&gpu->base);
+  gpu_leave(&gpu->base);
+  gpu_drop(gpu);
+  return failure_raise(&first);
+}
+
+cot_status gpu_roll_call(endpoint *self, uint32_t round, const invitation *terms, rank_set *members) {
+  endpoint *control = gpu_of(self)->control;
+  return control->backend->roll_call(control, round, terms, members);
+}
+
+void gpu_withdraw(endpoint *self) {
+  endpoint *control = gpu_of(self)->control;
+  control->backend->withdraw(control);
+}
+
+cot_status gpu_check_rank(endpoint *self, uint32_t round, int rank) {
+  endpoint *control = gpu_of(self)->control;
+  return control->backend->check_rank(control, round, rank);
+}

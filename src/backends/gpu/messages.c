@@ -1,0 +1,273 @@
+// Sends and receives. NCCL's have no tags, hold their stream, and deadlock unless all ranks order them alike.
+// So the control plane does the matching: each send opens with an envelope under the caller's tag. A small
+// payload follows it through host memory. A large one waits until the receiver asks for it, and then crosses
+// a link of that pair's own, where nothing can be queued ahead of it.
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/gpu/gpu.h"
+#include "base/reference.h"
+#include "device/stream.h"
+
+struct gpu_link {
+  cot_stream *worker;  // on the host; made on first use
+  void *state;
+  bool named;
+  char id[GPU_ID_BYTES];
+};
+
+typedef struct {
+  uint64_t count;
+  int32_t dtype;
+  int32_t ticket;  // counts the sender's messages, from 0
+} envelope;
+
+typedef struct shipment shipment;
+
+// One transfer, as a chain of steps.
+typedef struct {
+  shipment *whole;
+  transfer *request;
+  envelope label;
+  char id[GPU_ID_BYTES];
+  char *payload;
+} parcel;
+
+struct shipment {
+  gpu_endpoint *gpu;
+  transfer_batch *batch;
+  atomic_size_t unfinished;
+  atomic_bool failed;
+  failure first;
+  parcel parcels[];
+};
+
+typedef cot_status parcel_step(parcel *self);
+
+// A message of the control plane, in its event's storage.
+typedef struct {
+  event_listener listener;
+  parcel *owner;
+  parcel_step *next;
+  transfer_batch batch;
+  transfer message;
+} notice;
+
+static void finish_batch(transfer_batch *batch, cot_status status, const char *message) {
+  atomic_store(&batch->done, true);
+  event_complete(batch->event, status, message);
+}
+
+static void drop_shipment(shipment *whole) {
+  if (!reference_drop(&whole->unfinished)) return;
+  gpu_end_use(whole->gpu);
+  finish_batch(whole->batch, whole->first.status, whole->first.message);
+  free(whole);
+}
+
+static void finish(parcel *self, cot_status status) {
+  shipment *whole = self->whole;
+  gpu_endpoint *gpu = whole->gpu;
+  // A rank that leaves cancels only its own transfers.
+  if (status != COT_OK && !atomic_load(&gpu->closing)) status = gpu_fail(gpu, status);
+  if (status != COT_OK && !atomic_exchange(&whole->failed, true)) failure_capture(&whole->first, status);
+  free(self->payload);
+  drop_shipment(whole);
+}
+
+static cot_status finish_well(parcel *self) {
+  finish(self, COT_OK);
+  return COT_OK;
+}
+
+// A step that succeeds has handed the parcel on, or finished it.
+static void take_step(parcel *self, parcel_step *step) {
+  cot_status status = step(self);
+  if (status != COT_OK) finish(self, status);
+}
+
+static void notice_done(event_listener *listener, cot_event *done) {
+  notice *self = (notice *)listener;
+  if (done->status == COT_OK) {
+    take_step(self->owner, self->next);
+  } else {
+    finish(self->owner, FAIL(done->status, "%s", event_message(done)));
+  }
+}
+
+// Callers' tags are never negative.
+static int payload_tag(const parcel *self) { return -1 - 2 * self->label.ticket; }
+static int summons_tag(const parcel *self) { return -2 - 2 * self->label.ticket; }
+
+static transfer message_for(const parcel *self, cot_direction direction, int tag, void *buffer,
+                            size_t bytes) {
+  return (transfer){.buffer = buffer,
+                    .count = bytes,
+                    .bytes = bytes,
+                    .dtype = COT_U8,
+                    .direction = direction,
+                    .peer = self->request->peer,
+                    .tag = tag};
+}
+
+static cot_status post(parcel *self, transfer message, parcel_step *next) {
+  cot_event *event;
+  TRY(event_create(NULL, sizeof(notice), &event));
+  notice *sent = event_storage(event);
+  *sent = (notice){.owner = self, .next = next, .message = message};
+  sent->batch = (transfer_batch){.transfers = &sent->message, .count = 1, .event = event};
+  endpoint *control = self->whole->gpu->control;
+  control->backend->start(control, &sent->batch);
+  event_listen(event, &sent->listener, notice_done);
+  cot_event_release(event);
+  return COT_OK;
+}
+
+static bool goes_by_link(const parcel *self) {
+  const gpu_endpoint *gpu = self->whole->gpu;
+  return gpu->library->carry && self->request->bytes > COT_EAGER_BYTES && self->request->peer != gpu->rank;
+}
+
+static gpu_link *link_of(const parcel *self) {
+  return &self->whole->gpu->links[2 * self->request->peer + self->request->direction];
+}
+
+static cot_status summon(parcel *self, gpu_link *link) {
+  gpu_endpoint *gpu = self->whole->gpu;
+  if (!link->named) TRY(gpu->library->make_link_id(link->id));
+  link->named = true;
+  memcpy(self->id, link->id, sizeof self->id);
+  transfer summons = message_for(self, COT_SEND, summons_tag(self), self->id, sizeof self->id);
+  return gpu->control->backend->transfer(gpu->control, &summons);
+}
+
+static cot_status carry(parcel *self) {
+  gpu_endpoint *gpu = self->whole->gpu;
+  gpu_link *link = link_of(self);
+  transfer moved = *self->request;
+  bool receives = moved.direction == COT_RECV;
+  void *pinned = NULL;
+  TRY(gpu_status(gpu));
+  if (receives) TRY(summon(self, link));
+  if (!cuda_reaches(moved.buffer)) TRY(cuda_allocate(gpu->device, COT_SPACE_PINNED, moved.bytes, &pinned));
+  if (pinned) moved.buffer = receives ? pinned : memcpy(pinned, moved.buffer, moved.bytes);
+  cot_status status = gpu->library->carry(gpu, &link->state, self->id, &moved);
+  if (pinned && receives && status == COT_OK) memcpy(self->request->buffer, pinned, moved.bytes);
+  if (pinned) cuda_free(gpu->device, COT_SPACE_PINNED, pinned);
+  return status;
+}
+
+static cot_status carry_task(void *arguments, const failure *earlier) {
+  (void)earlier;
+  parcel *self = *(parcel **)arguments;
+  cot_status status = cuda_enter(self->whole->gpu->device);
+  finish(self, status == COT_OK ? cuda_leave(carry(self)) : status);
+  return COT_OK;
+}
+
+static cot_status open_link(parcel *self) {
+  gpu_endpoint *gpu = self->whole->gpu;
+  if (!gpu->links) gpu->links = calloc(2 * (size_t)gpu->size, sizeof *gpu->links);
+  if (!gpu->links) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator's links");
+  return link_of(self)->worker ? COT_OK : cot_stream_create(NULL, &link_of(self)->worker);
+}
+
+// The receiver asks for one payload at a time, so both ends take them in the same order.
+static cot_status queue_on_link(parcel *self) {
+  gpu_endpoint *gpu = self->whole->gpu;
+  pthread_mutex_lock(&gpu->links_lock);
+  cot_status status = open_link(self);
+  pthread_mutex_unlock(&gpu->links_lock);
+  TRY(status);
+  return stream_enqueue(link_of(self)->worker, carry_task, &self, sizeof self);
+}
+
+static cot_status copy_payload(parcel *self) {
+  const transfer *request = self->request;
+  bool sends = request->direction == COT_SEND;
+  return cuda_move(self->whole->gpu->device, sends ? self->payload : request->buffer,
+                   sends ? request->buffer : self->payload, request->bytes);
+}
+
+static cot_status deliver_payload(parcel *self) {
+  TRY(copy_payload(self));
+  return finish_well(self);
+}
+
+static cot_status move_payload(parcel *self) {
+  const transfer *request = self->request;
+  bool sends = request->direction == COT_SEND;
+  if (request->bytes == 0) return finish_well(self);
+  if (goes_by_link(self) && !sends) return queue_on_link(self);
+  if (goes_by_link(self))
+    return post(self, message_for(self, COT_RECV, summons_tag(self), self->id, sizeof self->id),
+                queue_on_link);
+  self->payload = malloc(request->bytes);
+  if (!self->payload) return FAIL(COT_OUT_OF_MEMORY, "no memory to stage %zu bytes", request->bytes);
+  if (sends) TRY(copy_payload(self));
+  return post(self, message_for(self, request->direction, payload_tag(self), self->payload, request->bytes),
+              sends ? finish_well : deliver_payload);
+}
+
+static cot_status open_envelope(parcel *self) {
+  const transfer *request = self->request;
+  if (request->sender) *request->sender = request->peer;
+  if (self->label.count == request->count && self->label.dtype == (int32_t)request->dtype)
+    return move_payload(self);
+  return FAIL(COT_MISMATCH, "with tag %d, rank %d sent %s[%zu] but rank %d receives %s[%zu]", request->tag,
+              request->peer, cot_dtype_name((cot_dtype)self->label.dtype), (size_t)self->label.count,
+              self->whole->gpu->rank, cot_dtype_name(request->dtype), request->count);
+}
+
+static cot_status post_envelope(parcel *self) {
+  transfer *request = self->request;
+  transfer message = message_for(self, request->direction, request->tag, &self->label, sizeof self->label);
+  if (request->direction == COT_RECV) {
+    message.sender = &request->peer;
+    return post(self, message, open_envelope);
+  }
+  int32_t ticket = (int32_t)(atomic_fetch_add(&self->whole->gpu->tickets, 1) % (1U << 30));
+  self->label = (envelope){request->count, (int32_t)request->dtype, ticket};
+  return post(self, message, move_payload);
+}
+
+void gpu_start(endpoint *self, transfer_batch *batch) {
+  gpu_endpoint *gpu = gpu_of(self);
+  shipment *whole = calloc(1, sizeof *whole + batch->count * sizeof(parcel));
+  cot_status status =
+      whole ? gpu_begin_use(gpu) : FAIL(COT_OUT_OF_MEMORY, "no memory for a batch of transfers");
+  if (status != COT_OK) {
+    free(whole);
+    finish_batch(batch, status, cot_last_error());
+    return;
+  }
+  *whole = (shipment){.gpu = gpu, .batch = batch, .unfinished = batch->count + 1};
+  for (size_t i = 0; i < batch->count; i++) {
+    whole->parcels[i] = (parcel){.whole = whole, .request = &batch->transfers[i]};
+    take_step(&whole->parcels[i], post_envelope);
+  }
+  drop_shipment(whole);
+}
+
+cot_status gpu_transfer(endpoint *self, transfer *request) {
+  cot_event *event;
+  TRY(event_create(NULL, 0, &event));
+  transfer_batch batch = {.transfers = request, .count = 1, .event = event};
+  gpu_start(self, &batch);
+  cot_status status = cot_event_wait(event);
+  cot_event_release(event);
+  return status;
+}
+
+// The control plane's thread and the links' do all the work.
+void gpu_advance(endpoint *self, transfer_batch *batch, double seconds) {
+  (void)self, (void)batch, (void)seconds;
+}
+
+void gpu_close_links(gpu_endpoint *gpu) {
+  for (int i = 0; gpu->links && i < 2 * gpu->size; i++) {
+    cot_stream_destroy(gpu->links[i].worker);
+    if (gpu->links[i].state) gpu->library->close_link(gpu, gpu->links[i].state);
+  }
+  free(gpu->links);
+}

@@ -1,0 +1,215 @@
+// Starting NVSHMEM, and finding a communicator its team.
+#include <stdlib.h>
+
+#include "backends/nvshmem/nvshmem.h"
+#include "base/process.h"
+#include "device/chore.h"
+
+shmem_world world = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct {
+  cot_status (*work)(void *);
+  void *arguments;
+  cot_device *device;
+  atomic_bool running;
+  bool given_up;
+  failure outcome;
+} errand;
+
+static cot_status try_lock(void *subject, bool *done) {
+  *done = pthread_mutex_trylock(subject) == 0;
+  return COT_OK;
+}
+
+cot_status shmem_lock(gpu_endpoint *gpu) {
+  gpu_vigil vigil = {.gpu = gpu, .needed = COT_NO_RANK};
+  return poll_until(try_lock, &world.lock, "another call is still inside NVSHMEM", gpu_keep_vigil, &vigil,
+                    gpu->timeout);
+}
+
+cot_status shmem_claim(void) {
+  if (!atomic_exchange(&world.busy, true)) return COT_OK;
+  return FAIL(COT_UNSUPPORTED,
+              "NVSHMEM is busy: it takes one rank in each process, sets up or allocates for one thread at a "
+              "time, and is lost for good once that has failed");
+}
+
+void shmem_let_go(void) {
+  if (!errand.given_up) atomic_store(&world.busy, false);
+}
+
+static void run_errand(void *context) {
+  (void)context;
+  pthread_mutex_lock(&world.lock);
+  cot_status status = cuda_enter(errand.device);
+  failure_capture(&errand.outcome, status == COT_OK ? cuda_leave(errand.work(errand.arguments)) : status);
+  pthread_mutex_unlock(&world.lock);
+  atomic_store(&errand.running, false);
+}
+
+static cot_status errand_over(void *subject, bool *done) {
+  (void)subject;
+  *done = !atomic_load(&errand.running);
+  return *done ? failure_raise(&errand.outcome) : COT_OK;
+}
+
+cot_status shmem_run_errand(gpu_endpoint *gpu, cot_status (*work)(void *), void *arguments,
+                            const char *what) {
+  errand.work = work;
+  errand.arguments = arguments;
+  errand.device = gpu->device;
+  atomic_store(&errand.running, true);
+  chore_start(run_errand, NULL);
+  gpu_vigil vigil = {.gpu = gpu, .needed = GPU_ALL_RANKS};
+  cot_status status = poll_until(errand_over, NULL, what, gpu_keep_vigil, &vigil, gpu->timeout);
+  errand.given_up = status != COT_OK;
+  return status;
+}
+
+typedef struct {
+  shmem_id id;  // NVSHMEM keeps a pointer to it
+  uint64_t world_id;
+  int rank, size;
+  int state;
+  char *pool;
+} start_up;
+
+enum { BERTH_BYTES = 2 * SHMEM_STAGING_BYTES + SHMEM_PAGE };
+
+static cot_status initialise(void *arguments) {
+  start_up *plan = arguments;
+  shmem_attributes attributes = {.stamp = SHMEM_STAMP(1, shmem_attributes),
+                                 .arguments = {.stamp = SHMEM_STAMP(1, shmem_init_arguments),
+                                               .by_id.stamp = SHMEM_STAMP(1, shmem_id_arguments)}};
+  TRY(shmem_check(shmem.nvshmemx_set_attr_uniqueid_args(plan->rank, plan->size, &plan->id, &attributes),
+                  "take its unique id"));
+  TRY(shmem_check(shmem.nvshmemx_hostlib_init_attr(SHMEM_WITH_ID, &attributes), "start"));
+  // It can report success after failing, and the next call would then end the process.
+  plan->state = shmem.nvshmemx_init_status();
+  if (plan->state >= SHMEM_READY && plan->state <= SHMEM_SHARING) return COT_OK;
+  return FAIL(COT_UNSUPPORTED, "NVSHMEM did not start: its init status is %d (NVSHMEM_DEBUG=INFO says why)",
+              plan->state);
+}
+
+static cot_status allocate_pool(void *arguments) {
+  start_up *plan = arguments;
+  plan->pool = shmem.nvshmem_align(SHMEM_PAGE, SHMEM_BERTHS * BERTH_BYTES);
+  return plan->pool ? COT_OK : FAIL(COT_OUT_OF_MEMORY, "NVSHMEM's heap has no room for the teams' staging");
+}
+
+static cot_status start_world(gpu_endpoint *gpu) {
+  static start_up plan;
+  plan = (start_up){.id.stamp = SHMEM_STAMP(1, shmem_id), .rank = gpu->rank, .size = gpu->size};
+  if (gpu->rank == 0) {
+    TRY(shmem_check(shmem.nvshmemx_get_uniqueid(&plan.id), "make a unique id"));
+    TRY(process_random(&plan.world_id, sizeof plan.world_id));
+  }
+  TRY(gpu_share(gpu, &plan, offsetof(start_up, rank)));
+  TRY(shmem_run_errand(gpu, initialise, &plan, "NVSHMEM is still starting"));
+  uint64_t limited = plan.state == SHMEM_LIMITED;
+  TRY(gpu_consult_max(gpu, NULL, &limited, 1));
+  if (!limited) TRY(shmem_run_errand(gpu, allocate_pool, &plan, "NVSHMEM is still allocating"));
+  for (size_t i = 0; !limited && i < SHMEM_BERTHS; i++) {
+    shmem_berth *berth = &world.berths[i];
+    berth->outbox = plan.pool + i * BERTH_BYTES;
+    berth->inbox = berth->outbox + SHMEM_STAGING_BYTES;
+    berth->arrivals = (uint64_t *)(berth->inbox + SHMEM_STAGING_BYTES);
+    TRY(cuda_launch_copy(gpu->queue, berth->arrivals, NULL, sizeof *berth->arrivals));
+  }
+  TRY(cuda_drain(gpu->device, gpu->queue));
+  world.id = plan.world_id | 1;
+  world.limited = limited;
+  world.device = gpu->device;
+  world.pe = gpu->rank;
+  world.size = gpu->size;
+  return COT_OK;
+}
+
+typedef struct {
+  shmem_team_config config;
+  int rank, size;
+  shmem_team team;
+} team_plan;
+
+static cot_status name_team(void *arguments) {
+  return shmem_check(shmem.nvshmemx_team_get_uniqueid(&((team_plan *)arguments)->config.id), "name a team");
+}
+
+static cot_status form_team(void *arguments) {
+  team_plan *plan = arguments;
+  return shmem_check(
+      shmem.nvshmemx_team_init(&plan->team, &plan->config, SHMEM_CONFIG_HAS_ID, plan->size, plan->rank),
+      "make a team");
+}
+
+static cot_status make_team(gpu_endpoint *gpu, shmem_team *out) {
+  static team_plan plan;
+  plan = (team_plan){.config = {.stamp = SHMEM_STAMP(2, shmem_team_config), .contexts = SHMEM_CONFIG_UNSET},
+                     .rank = gpu->rank,
+                     .size = gpu->size};
+  if (gpu->rank == 0) TRY(shmem_run_errand(gpu, name_team, &plan, "NVSHMEM is still naming a team"));
+  TRY(gpu_share(gpu, &plan.config.id, sizeof plan.config.id));
+  TRY(shmem_run_errand(gpu, form_team, &plan, "NVSHMEM is still making a team"));
+  *out = plan.team;
+  return COT_OK;
+}
+
+static cot_status find_berth(shmem_endpoint *self, bool first) {
+  gpu_endpoint *gpu = &self->gpu;
+  uint64_t members = 1;
+  for (int rank = 0; rank < gpu->size; rank++)
+    members = (members * 0x9e3779b97f4a7c15 + 2 * (uint64_t)self->pes[rank]) | 1;
+  // Idle berths of these members come before new ones.
+  uint64_t unfit[2 * SHMEM_BERTHS];
+  for (size_t i = 0; i < SHMEM_BERTHS; i++) {
+    bool taken = atomic_load(&world.berths[i].taken);
+    unfit[i] = taken || world.berths[i].members != members;
+    unfit[SHMEM_BERTHS + i] = taken || world.berths[i].members != 0;
+  }
+  TRY(gpu_consult_max(gpu, NULL, unfit, LENGTH_OF(unfit)));
+  size_t choice = 0;
+  while (choice < LENGTH_OF(unfit) && unfit[choice]) choice++;
+  if (choice == LENGTH_OF(unfit))
+    return FAIL(COT_UNSUPPORTED, "the nvshmem backend has used up its %d teams", SHMEM_BERTHS);
+  shmem_berth *berth = self->berth = &world.berths[choice % SHMEM_BERTHS];
+  atomic_store(&berth->taken, true);
+  if (berth->members) return COT_OK;
+  berth->members = members;
+  berth->team = SHMEM_WORLD;
+  return first ? COT_OK : make_team(gpu, &berth->team);
+}
+
+static cot_status join_world(shmem_endpoint *self) {
+  gpu_endpoint *gpu = &self->gpu;
+  bool first = !world.id;
+  if (first && shmem.nvshmemx_init_status() != SHMEM_UNSTARTED)
+    return FAIL(COT_UNSUPPORTED, "NVSHMEM has been started in this process already, and has only one world");
+  if (!first && world.device != gpu->device)
+    return FAIL(COT_UNSUPPORTED, "NVSHMEM takes one GPU in each process, and is on %s", world.device->name);
+  uint64_t ids[] = {world.id, ~world.id};
+  TRY(gpu_consult_max(gpu, NULL, ids, LENGTH_OF(ids)));
+  if (ids[0] != ~ids[1])
+    return FAIL(COT_UNSUPPORTED, "the ranks were not all in the communicator that first started NVSHMEM");
+  if (first) TRY(start_world(gpu));
+  TRY(gpu_consult(gpu, NULL,
+                  (collective){.op = OP_ALL_GATHER,
+                               .dtype = COT_S32,
+                               .bytes = sizeof world.pe,
+                               .src = (char *)&world.pe,
+                               .dst = (char *)self->pes}));
+  return world.limited || gpu->size == 1 ? COT_OK : find_berth(self, first);
+}
+
+cot_status shmem_open(gpu_endpoint *gpu) {
+  shmem_endpoint *self = shmem_of(gpu);
+  gpu->scope = &world;
+  self->pes = calloc((size_t)gpu->size, sizeof *self->pes);
+  if (!self->pes) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
+  TRY(cuda_queue_ops.open(gpu->device, &self->access_queue));
+  TRY(shmem_load());
+  // Two ranks of one process cannot both get this before the first step, which neither then completes.
+  TRY(shmem_claim());
+  cot_status status = join_world(self);
+  shmem_let_go();
+  return status;
+}

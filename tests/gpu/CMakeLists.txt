@@ -1,0 +1,45 @@
+# The same program checks the doubles here and real GPUs under `make gpu-check`.
+file(GLOB parts CONFIGURE_DEPENDS parts/*.c)
+add_executable(gpu_check ${parts})
+target_link_libraries(gpu_check PRIVATE test_support)
+
+set(COTERIE_NVIDIA ${PROJECT_SOURCE_DIR}/build/nvidia CACHE PATH "Where requirements-nvidia.txt is installed")
+set(nvidia ${COTERIE_NVIDIA}/nvidia)
+if(NOT EXISTS ${nvidia}/nvshmem/include)
+  message(WARNING "The GPU tests are left out: `make test` installs NVIDIA's headers into ${COTERIE_NVIDIA}")
+  return()
+endif()
+
+add_library(nvidia_headers INTERFACE)
+target_include_directories(nvidia_headers SYSTEM INTERFACE
+  ${nvidia}/cu13/include ${nvidia}/nccl/include ${nvidia}/nvshmem/include)
+target_include_directories(nvidia_headers INTERFACE .. ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+add_library(gpu_abi OBJECT abi.c)
+target_link_libraries(gpu_abi PRIVATE nvidia_headers)
+
+add_library(double_reference OBJECT ../support/reference.c ${PROJECT_SOURCE_DIR}/src/base/dtype.c
+  ${PROJECT_SOURCE_DIR}/src/base/status.c ${PROJECT_SOURCE_DIR}/src/base/text.c)
+target_link_libraries(double_reference PRIVATE nvidia_headers)
+set_target_properties(double_reference PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+set(doubles ${PROJECT_BINARY_DIR}/doubles)
+function(add_double name file version)
+  add_library(${name}_double SHARED doubles/${name}.c)
+  target_link_libraries(${name}_double PRIVATE nvidia_headers Threads::Threads m ${ARGN})
+  target_compile_options(${name}_double PRIVATE -Wno-missing-prototypes)  # NVIDIA writes () for (void)
+  set_target_properties(${name}_double PROPERTIES OUTPUT_NAME ${file} SOVERSION ${version}
+    LIBRARY_OUTPUT_DIRECTORY ${doubles})
+  add_dependencies(gpu_check ${name}_double)
+endfunction()
+add_double(cuda cuda 1)
+add_double(nccl nccl 2 cuda_double double_reference)
+add_double(nvshmem nvshmem_host 3 cuda_double double_reference)
+
+function(add_gpu_test part libraries)
+  add_test(NAME gpu_${part} COMMAND gpu_check ${part})
+  set_tests_properties(gpu_${part} PROPERTIES TIMEOUT 300 ENVIRONMENT LD_LIBRARY_PATH=${libraries})
+endfunction()
+foreach(part device nccl nccl_faults nvshmem injected strictness time_copies time_collectives)
+  add_gpu_test(${part} ${doubles})
+endforeach()
+add_gpu_test(symbols ${nvidia}/nccl/lib:${nvidia}/nvshmem/lib)

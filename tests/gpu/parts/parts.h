@@ -1,0 +1,50 @@
+// The parts of the GPU checks. Each runs its ranks in child processes, so that the parent never starts CUDA.
+#pragma once
+
+#include "device/cuda/cuda.h"
+#include "support/conformance.h"
+
+// How many GPUs there are, and whether they are the doubles'.
+extern int gpu_count;
+extern bool on_doubles;
+
+void check_device(void);
+void check_nccl(void);
+void check_nccl_faults(void);
+void check_nvshmem(void);
+void check_injected(void);
+void check_strictness(void);
+void check_symbols(void);
+void time_copies(void);
+void time_collectives(void);
+
+// GPU `ordinal`, or the one that it has to share.
+cot_device *gpu_for(int ordinal);
+
+// Runs `body` on ranks that have yet to join. `plan.argument` is the backend's name.
+void run_ranks(job plan, void (*body)(job_rank *self));
+void prepare_rank(job_rank *self);
+void join_rank(job_rank *self);
+
+// Seeded trials of the conformance suite. What the backend lacks must be refused.
+void run_trials(const trial_site *site, int count, size_t most_bytes);
+
+// Device memory that lasts as long as the process.
+void *gpu_memory(cot_device *gpu, size_t bytes);
+
+// A CUDA stream of the caller's, wrapped.
+typedef struct {
+  cot_device *gpu;
+  void *native;
+  cot_stream *stream;
+  atomic_bool held;
+} own_stream;
+
+void own_stream_open(own_stream *own, cot_device *gpu);
+
+// Keeps the GPU from getting any further in the stream until `held` is cleared.
+void own_stream_hold(own_stream *own);
+
+// A function of libcuda that the library itself does not use, or one of the doubles' hooks.
+void *driver_function(const char *name);
+void inject(const char *name, int code);
