@@ -159,8 +159,8 @@ def parse_arguments() -> argparse.Namespace:
     for option, known in lists.items():
         parser.add_argument(option, type=names_from(known), default=known, help=f"of {','.join(known)}")
     parser.add_argument("--sizes", type=parse_sizes, help="in place of each suite's own, such as 8,16K,4M")
-    parser.add_argument("--passes", type=int, default=5, help="turns for each entrant (default: 5)")
-    parser.add_argument("--seconds", type=float, default=0.04, help="to sample a cell for (default: 0.04)")
+    parser.add_argument("--passes", type=int, default=7, help="turns for each entrant (default: 7)")
+    parser.add_argument("--seconds", type=float, default=0.01, help="to sample a cell for (default: 0.01)")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     arguments = parser.parse_args()
     if arguments.passes < 1:
@@ -200,7 +200,10 @@ def main() -> None:
         print(f"f32. Each time is the slowest rank's median, and the median of {arguments.passes} passes.")
         print(f"It includes {median(race.clock_costs):.0f} ns for reading the clock.")
     for title, suite_heats in plan.items():
-        for place, times in by_placement({heat.entrant: results[heat] for heat in suite_heats}).items():
+        placements = by_placement({heat.entrant: results[heat] for heat in suite_heats})
+        if suite_heats and not placements:
+            print(f"\n## {title}\n\nThe cores moved, so no cell can be compared. Try more --passes.")
+        for place, times in placements.items():
             ours = {ENTRANTS[name].title: cells for name, cells in times.items() if name not in PEERS}
             peers = {ENTRANTS[name].title: cells for name, cells in times.items() if name in PEERS}
             print(f"\n## {title}{place}\n\n{tables.report(ours, peers)}")
