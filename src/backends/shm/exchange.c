@@ -112,7 +112,7 @@ static cot_status exchange_in_chunks(shm_endpoint *shm, const collective *call, 
   size_t input_bytes = way.per_peer ? (size_t)shm->size * call->bytes : call->bytes;
   size_t output_bytes = way.reduces ? call->bytes : (size_t)(way.end - way.first) * call->bytes;
   bool streaming = input_bytes + output_bytes >= shm->tuned.stream_from;
-  size_t chunk = staged_chunk(shm, &way);
+  size_t chunk = staging_even_chunk(call->bytes, staged_chunk(shm, &way));
   // Here a rank reads its own input while its peers do, and while that is in its cache they would take it
   // away.
   bool contended = call->op == OP_ALL_REDUCE && !streaming;

@@ -18,8 +18,9 @@ typedef struct {
 
 static chunk chunk_at(const shm_endpoint *shm, const collective *call, size_t start, bool lanes) {
   size_t ranks = (size_t)shm->size;
-  size_t bytes =
-      min_size((lanes ? shm->tuned.lane_bytes : shm->tuned.chunk_bytes) * ranks, call->bytes - start);
+  size_t bytes = min_size(
+      staging_even_chunk(call->bytes, (lanes ? shm->tuned.lane_bytes : shm->tuned.chunk_bytes) * ranks),
+      call->bytes - start);
   return (chunk){start, start + bytes, round_up(divide_up(bytes, ranks), CACHE_LINE)};
 }
 

@@ -31,3 +31,9 @@ static inline char *staging_lane(const shm_endpoint *shm, int from, int to) {
   int other = from + to - owner;
   return staging_row(shm, owner) + (size_t)(other - (other > owner)) * shm->tuned.lane_bytes;
 }
+
+// Cuts `bytes` into equal chunks of at most `most`. After a short last chunk, most lines would have missed a
+// change of hands.
+static inline size_t staging_even_chunk(size_t bytes, size_t most) {
+  return bytes <= most ? most : round_up(divide_up(bytes, divide_up(bytes, most)), CACHE_LINE_PAIR);
+}
