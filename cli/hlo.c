@@ -8,6 +8,7 @@
 static const char help[] =
     "Usage: coterie hlo list FILE [--tsv]\n"
     "       coterie hlo run FILE [--inputs PATH | --seed N] [--outputs FOLDER] [--one-sided]\n"
+    "                            [--device host|cuda] [--backend NAME]\n"
     "       coterie hlo replay FILE [--steps N] [--one-sided]\n"
     "\n"
     "Reads a module in XLA's HLO text, such as a dump of a JAX program.\n"

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "hlo_devices.h"
+#include "placement.h"
 
 typedef struct {
   const char *file;
@@ -14,6 +15,7 @@ typedef struct {
   const char *outputs;
   int seed;
   bool one_sided;
+  placement place;
   // For each device; NULL where this rank has no use for it.
   cot_literal **parameters;
   cot_literal **results;
@@ -87,20 +89,32 @@ static void fill_parameters(const run_plan *plan, const cot_hlo *module, const h
   }
 }
 
+static cot_status make_argument(cot_device *gpu, cot_literal *array, cot_buffer **out) {
+  if (!gpu) return cot_buffer_wrap(cot_literal_data(array), bytes_of(array), NULL, NULL, NULL, out);
+  cot_buffer_options options = {.struct_size = sizeof options, .device = gpu};
+  cot_status status = cot_buffer_create(bytes_of(array), &options, out);
+  return status == COT_OK ? placement_copy(*out, cot_literal_data(array), false) : status;
+}
+
 static cot_status run_device(const hlo_devices *devices, int device, void *context) {
   const run_plan *plan = context;
   size_t count = list_arrays(plan->results[device], NULL, list_arrays(plan->parameters[device], NULL, 0));
   cot_literal **arrays = command_allocate(count, sizeof(cot_literal *));
   cot_buffer **buffers = command_allocate(count, sizeof(cot_buffer *));
   list_arrays(plan->results[device], arrays, list_arrays(plan->parameters[device], arrays, 0));
+  cot_device *gpu = placement_gpu(&plan->place, device);
   cot_status status = COT_OK;
-  for (size_t i = 0; i < count && status == COT_OK; i++)
-    status = cot_buffer_wrap(cot_literal_data(arrays[i]), bytes_of(arrays[i]), NULL, NULL, NULL, &buffers[i]);
+  for (size_t i = 0; i < count && status == COT_OK; i++) status = make_argument(gpu, arrays[i], &buffers[i]);
   cot_executor *executor = NULL;
-  cot_executor_options options = {.struct_size = sizeof options, .one_sided = plan->one_sided};
+  cot_executor_options options = {.struct_size = sizeof options,
+                                  .device = gpu,
+                                  .backend = plan->place.backend,
+                                  .one_sided = plan->one_sided};
   if (status == COT_OK)
     status = cot_executor_create(devices->program, devices->topology, device, &options, &executor);
   if (status == COT_OK) status = cot_executor_run(executor, buffers, count, NULL, NULL);
+  for (size_t i = 0; gpu && i < count && status == COT_OK; i++)
+    status = placement_copy(buffers[i], cot_literal_data(arrays[i]), true);
   cot_executor_destroy(executor);
   for (size_t i = 0; i < count; i++) cot_buffer_release(buffers[i]);
   free(buffers);
@@ -127,11 +141,13 @@ static void print_results(const run_plan *plan, const hlo_devices *devices) {
 }
 
 static run_plan read_options(int argc, char **argv) {
-  enum { INPUTS = UCHAR_MAX + 1, OUTPUTS, SEED, ONE_SIDED };
+  enum { INPUTS = UCHAR_MAX + 1, OUTPUTS, SEED, ONE_SIDED, DEVICE, BACKEND };
   static const struct option options[] = {{"inputs", required_argument, NULL, INPUTS},
                                           {"outputs", required_argument, NULL, OUTPUTS},
                                           {"seed", required_argument, NULL, SEED},
                                           {"one-sided", no_argument, NULL, ONE_SIDED},
+                                          {"device", required_argument, NULL, DEVICE},
+                                          {"backend", required_argument, NULL, BACKEND},
                                           {0}};
   run_plan plan = {0};
   for (int option; (option = hlo_option(argc, argv, options, &plan.file)) != -1;) {
@@ -139,7 +155,10 @@ static run_plan read_options(int argc, char **argv) {
     if (option == OUTPUTS) plan.outputs = optarg;
     if (option == SEED) plan.seed = command_number("--seed", optarg, INT_MAX);
     if (option == ONE_SIDED) plan.one_sided = true;
+    if (option == DEVICE) plan.place.device = optarg;
+    if (option == BACKEND) plan.place.backend = optarg;
   }
+  placement_check(&plan.place);
   if (plan.inputs && plan.seed) command_misuse("--seed has no use with --inputs");
   if (!plan.seed) plan.seed = 1;
   return plan;

@@ -20,6 +20,10 @@ typedef struct {
   const operation *operation;
   call call;
   int64_t *samples;
+  // On a GPU: its buffers, and the host's copies, in which patterns are written and checked.
+  cot_device *gpu;
+  cot_buffer *src_buffer, *dst_buffer;
+  void *host_src, *host_dst;
   size_t rows;
 } bench;
 
@@ -39,7 +43,10 @@ static bool largest_of_all(const bench *self, double *value) {
 // after it.
 static bool time_call(bench *self, int64_t *nanoseconds) {
   const call *c = &self->call;
-  pattern_write(self->operation, c, ++self->call.round);
+  call on_host = *c;
+  if (self->gpu) on_host.src = self->host_src, on_host.dst = self->host_dst;
+  pattern_write(self->operation, &on_host, ++self->call.round);
+  if (self->gpu && !succeeded(self, placement_copy(self->src_buffer, on_host.src, false))) return false;
   // The second barrier finds all ranks awake, however long the first took.
   for (int i = 0; i < 2; i++) {
     if (!succeeded(self, cot_barrier(c->comm, NULL))) return false;
@@ -50,7 +57,8 @@ static bool time_call(bench *self, int64_t *nanoseconds) {
   // No rank starts checking while another, perhaps on the same core, is still in the call.
   if (!succeeded(self, status) || !succeeded(self, cot_barrier(c->comm, NULL))) return false;
   size_t wrong;
-  if (pattern_check(self->operation, c, c->round, &wrong)) return true;
+  if (self->gpu && !succeeded(self, placement_copy(self->dst_buffer, on_host.dst, true))) return false;
+  if (pattern_check(self->operation, &on_host, c->round, &wrong)) return true;
   command_error("rank %d: wrong result: element %zu of %s(%s[%zu]%s%s)", c->rank, wrong,
                 self->operation->name, cot_dtype_name(c->dtype), c->count,
                 self->operation->reduces ? ", " : "",
@@ -95,6 +103,35 @@ static bool allocate(const bench *self, size_t bytes, void **out) {
   return *out != NULL;
 }
 
+// Puts the GPU's memory at `*address`, unless that is symmetric already, and the host's at `*host`.
+static bool move_to_gpu(const bench *self, size_t bytes, void **address, void **host, cot_buffer **out) {
+  cot_buffer_options options = {.struct_size = sizeof options, .device = self->gpu};
+  if (symmetric(self)) {
+    *host = command_allocate(bytes + 1, 1);
+    return succeeded(self, cot_buffer_wrap(*address, bytes, NULL, NULL, &options, out));
+  }
+  *host = *address;
+  bool made = succeeded(self, cot_buffer_create(bytes, &options, out));
+  *address = cot_buffer_device_pointer(*out);
+  return made;
+}
+
+static bool time_row_on_gpu(bench *self, size_t src_bytes, size_t dst_bytes) {
+  call *c = &self->call;
+  void *src = c->src, *dst = c->dst;
+  self->src_buffer = self->dst_buffer = NULL;
+  self->host_src = self->host_dst = NULL;
+  bool ok = move_to_gpu(self, src_bytes, &c->src, &self->host_src, &self->src_buffer) &&
+            move_to_gpu(self, dst_bytes, &c->dst, &self->host_dst, &self->dst_buffer) &&
+            time_row(self, src_bytes > dst_bytes ? src_bytes : dst_bytes);
+  cot_buffer_release(self->src_buffer);
+  cot_buffer_release(self->dst_buffer);
+  if (symmetric(self)) free(self->host_src), free(self->host_dst);
+  c->src = src;
+  c->dst = dst;
+  return ok;
+}
+
 // A size is rounded down to whole elements in every block, but not to none.
 static bool measure_size(bench *self, size_t size) {
   call *c = &self->call;
@@ -106,7 +143,8 @@ static bool measure_size(bench *self, size_t size) {
   bool ok =
       allocate(self, c->count * src_unit, &c->src) && allocate(self, c->count * dst_unit, &c->dst) &&
       (!operation_is_one_sided(self->operation) || allocate(self, sizeof *c->signal, (void **)&c->signal)) &&
-      time_row(self, c->count * unit);
+      (self->gpu ? time_row_on_gpu(self, c->count * src_unit, c->count * dst_unit)
+                 : time_row(self, c->count * unit));
   void (*release)(void *) = symmetric(self) ? cot_free : free;
   release(c->src);
   release(c->dst);
@@ -131,11 +169,14 @@ static bool measure_operation(bench *self) {
   return true;
 }
 
-bool measure_plan(const bench_plan *plan, cot_comm *comm) {
+static bool measure_placed(const bench_plan *plan, cot_comm *comm, cot_device *gpu) {
+  uint64_t abilities = 0;
+  cot_backend_abilities(cot_comm_backend(comm), &abilities);
   int size = cot_comm_size(comm);
   size_t *lists = command_allocate(3 * size, sizeof *lists);
   bench self = {
       .plan = plan,
+      .gpu = gpu,
       .call = {.comm = comm,
                .rank = cot_comm_rank(comm),
                .size = size,
@@ -148,11 +189,31 @@ bool measure_plan(const bench_plan *plan, cot_comm *comm) {
   bool ok = true;
   for (size_t i = 0; ok && i < plan->operations.count; i++) {
     self.operation = &operations[plan->operations.values[i]];
+    // Among others, rows that the backend lacks are left out.
+    if (operation_is_one_sided(self.operation) && !(abilities & COT_ABILITY_ONE_SIDED) &&
+        plan->operations.count > 1)
+      continue;
     ok = measure_operation(&self);
   }
   if (!ok) cot_comm_abort(comm);
   if (ok && self.call.rank == 0) report_end(plan);
   free(self.samples);
   free(lists);
+  return ok;
+}
+
+bool measure_plan(const bench_plan *plan, cot_comm *comm) {
+  // A rank's GPU follows from its number, which only the launcher's communicator gives.
+  cot_comm_options options = {.struct_size = sizeof options,
+                              .backend = plan->place.backend,
+                              .device = placement_gpu(&plan->place, cot_comm_rank(comm))};
+  if (!options.backend && !options.device) return measure_placed(plan, comm, NULL);
+  cot_comm *placed;
+  if (cot_comm_split(comm, 0, 0, &options, &placed) != COT_OK) {
+    command_error("%s", cot_last_error());
+    return false;
+  }
+  bool ok = measure_placed(plan, placed, options.device);
+  cot_comm_destroy(placed);
   return ok;
 }

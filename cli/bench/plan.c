@@ -24,6 +24,8 @@ const char bench_help[] =
     "  --reduction LIST   sum, prod, min, max, avg, and, or, xor (default: sum)\n"
     "  --sizes LIST       bytes in the larger of input and output (default: 8,1K,16K,256K,4M)\n"
     "  --memory KIND      malloc, or symmetric for cot_alloc (default: malloc)\n"
+    "  --device KIND      host, or cuda for a GPU for each rank, in turn (default: host)\n"
+    "  --backend NAME     one that `coterie info` lists (default: the best for the device)\n"
     "  --iterations N     timed calls in each row (default: as many as fit in 30 ms, and at least 5)\n"
     "  --json             print one JSON document instead of a table\n"
     "\n"
@@ -114,7 +116,7 @@ static void require_a_row(const bench_plan *plan) {
 }
 
 void bench_plan_parse(int argc, char **argv, bench_plan *out) {
-  enum { THREADS = UCHAR_MAX + 1, OP, DTYPE, REDUCTION, SIZES, MEMORY, ITERATIONS, JSON };
+  enum { THREADS = UCHAR_MAX + 1, OP, DTYPE, REDUCTION, SIZES, MEMORY, ITERATIONS, JSON, DEVICE, BACKEND };
   static const struct option options[] = {
       {"ranks", required_argument, NULL, 'n'},
       {"threads", no_argument, NULL, THREADS},
@@ -125,6 +127,8 @@ void bench_plan_parse(int argc, char **argv, bench_plan *out) {
       {"memory", required_argument, NULL, MEMORY},
       {"iterations", required_argument, NULL, ITERATIONS},
       {"json", no_argument, NULL, JSON},
+      {"device", required_argument, NULL, DEVICE},
+      {"backend", required_argument, NULL, BACKEND},
       {0},
   };
   *out = (bench_plan){0};
@@ -138,6 +142,8 @@ void bench_plan_parse(int argc, char **argv, bench_plan *out) {
     if (option == MEMORY) out->symmetric = parse_symmetric(optarg);
     if (option == ITERATIONS) out->iterations = command_number("--iterations", optarg, MOST_ITERATIONS);
     if (option == JSON) out->json = true;
+    if (option == DEVICE) out->place.device = optarg;
+    if (option == BACKEND) out->place.backend = optarg;
   }
   if (optind < argc) command_misuse("unexpected argument '%s'", argv[optind]);
   if (!out->operations.count) add_list(&out->operations, "--op", "all", operation_name);
@@ -145,4 +151,5 @@ void bench_plan_parse(int argc, char **argv, bench_plan *out) {
   if (!out->reductions.count) add(&out->reductions, "--reduction", COT_SUM);
   if (!out->sizes.count) add_list(&out->sizes, "--sizes", "8,1K,16K,256K,4M", NULL);
   require_a_row(out);
+  placement_check(&out->place);
 }

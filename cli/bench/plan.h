@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bench/operations.h"
+#include "placement.h"
 
 enum { MOST_CHOICES = 64 };
 
@@ -15,6 +16,7 @@ typedef struct {
   bool threads;
   bool symmetric;
   bool json;
+  placement place;
   int iterations;      // 0 for as many as fit in a moment
   choices operations;  // indices into the table
   choices dtypes;

@@ -4,7 +4,7 @@
 
 void report_begin(const bench_plan *plan, const cot_comm *comm) {
   const char *kind = plan->threads ? "threads" : "processes";
-  const char *memory = plan->symmetric ? "symmetric" : "malloc";
+  const char *memory = plan->symmetric ? "symmetric" : placement_gpu(&plan->place, 0) ? "device" : "malloc";
   if (plan->json) {
     printf(
         "{\"version\": \"%s\", \"backend\": \"%s\", \"ranks\": %d, \"ranks_are\": \"%s\", \"memory\": "

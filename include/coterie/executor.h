@@ -34,8 +34,8 @@ COT_API cot_status cot_executor_create(cot_program *program, cot_topology *topol
 // Runs the program on `arguments`, one for each COT_BUFFER_ARGUMENT, which it keeps alive. One that is
 // written may overlap no other. The run starts once they are ready and `after`, unless NULL, is done; it
 // succeeds only if it does on every device. With `out`, the call returns at once, and the caller releases an
-// event for the run. With NULL, it runs on this thread and returns when it is done. Nothing is allocated,
-// except for more events than were ever held at once before.
+// event for the run. With NULL, it runs on this thread and returns when it is done. On the host nothing is
+// allocated, except for more events than were ever held at once before.
 COT_API cot_status cot_executor_run(cot_executor *executor, cot_buffer *const *arguments, size_t count,
                                     cot_event *after, cot_event **out);
 

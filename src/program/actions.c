@@ -7,14 +7,17 @@
 #include "kernels/transpose.h"
 #include "program/executor.h"
 
+static bool same_order(const cot_shape *from, const cot_shape *to) {
+  return from == to || from->dim_count < 2;
+}
+
 static cot_status copy(cot_executor *executor, node *self) {
-  (void)executor;
   size_t count = self->source_count;
   for (size_t i = 0; i < count; i++) {
     const cot_shape *from = node_shape(self, i), *to = node_shape(self, count + i);
     if (!from->bytes) continue;
-    if (from == to || from->dim_count < 2) {
-      memcpy(self->addresses[count + i], self->addresses[i], from->bytes);
+    if (same_order(from, to)) {
+      TRY(executor_move(executor, self->addresses[count + i], self->addresses[i], from->bytes));
     } else {
       transpose(self->addresses[count + i], to->layout, self->addresses[i], from->layout, from->dims,
                 from->dim_count, dtype_table[from->dtype].size);
@@ -31,6 +34,17 @@ static cot_status call_host(cot_executor *executor, node *self) {
   return explain_host_status(self->function(self->context, &call));
 }
 
+// The library has no kernels, so transposing is the host's work too.
+static cot_status run_beside_gpu(cot_executor *executor, node *self) {
+  const cot_thunk *spec = &self->thunk->spec;
+  bool plain = spec->kind == COT_THUNK_COPY;
+  for (size_t i = 0; plain && i < spec->source_count; i++)
+    plain = same_order(node_shape(self, i), node_shape(self, spec->source_count + i));
+  if (plain) return copy(executor, self);
+  return node_run_mirrored(executor, self, 0, thunk_slice_count(spec),
+                           spec->kind == COT_THUNK_COPY ? copy : call_host);
+}
+
 static cot_status call_body(cot_executor *executor, node *self) {
   dispatch_sequence(executor, self->thunk->spec.body);
   return COT_OK;
@@ -40,7 +54,10 @@ static cot_status loop(cot_executor *executor, node *self) {
   const cot_thunk *spec = &self->thunk->spec;
   for (uint64_t trip = 0; spec->condition || trip < spec->trip_count; trip++) {
     if (spec->condition) dispatch_sequence(executor, spec->condition);
-    if (executor_failed(executor) || (spec->condition && !*(const unsigned char *)self->addresses[0])) break;
+    if (executor_failed(executor)) break;
+    unsigned char again = 1;
+    if (spec->condition) TRY(executor_move(executor, &again, self->addresses[0], sizeof again));
+    if (!again) break;
     dispatch_sequence(executor, spec->body);
     // A loop that does not communicate would never hear of a failure elsewhere.
     TRY(cot_comm_status(executor->world));
@@ -50,9 +67,9 @@ static cot_status loop(cot_executor *executor, node *self) {
 
 static cot_status branch(cot_executor *executor, node *self) {
   const cot_thunk *spec = &self->thunk->spec;
-  const void *choice = self->addresses[0];
-  size_t index =
-      node_shape(self, 0)->dtype == COT_PRED ? !*(const unsigned char *)choice : *(const uint32_t *)choice;
+  uint32_t choice = 0;
+  TRY(executor_move(executor, &choice, self->addresses[0], node_shape(self, 0)->bytes));
+  size_t index = node_shape(self, 0)->dtype == COT_PRED ? !choice : choice;
   dispatch_sequence(executor, spec->branches[min_size(index, spec->branch_count - 1)]);
   return COT_OK;
 }
@@ -108,7 +125,7 @@ static cot_status bind_start(cot_executor *executor, node *self) {
     self->action = actions_start;
   }
   cot_stream **stream = &executor->lanes[spec->stream].stream;
-  return *stream ? COT_OK : dispatch_make_stream(executor->options.device, stream);
+  return *stream ? COT_OK : dispatch_make_stream(NULL, stream);
 }
 
 cot_status actions_bind(cot_executor *executor, node *self) {
@@ -131,6 +148,8 @@ cot_status actions_bind(cot_executor *executor, node *self) {
   };
   const cot_thunk *spec = &self->thunk->spec;
   self->action = actions[spec->kind];
+  if (executor->gpu && (spec->kind == COT_THUNK_COPY || spec->kind == COT_THUNK_HOST))
+    self->action = run_beside_gpu;
   self->brief = self->thunk->brief;
   self->source_count = spec->source_count;
   self->function = spec->function;

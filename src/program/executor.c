@@ -19,11 +19,15 @@ static cot_status check_backend(const cot_executor *executor) {
   const backend *chosen = executor->world->endpoint->backend;
   for (size_t i = 0; i < executor->program->thunks.count; i++) {
     const cot_thunk *spec = &executor->program->thunks.items[i]->spec;
-    if (!thunk_communicates(spec)) continue;
-    bool by_put = executor->options.one_sided && thunk_has_pairs(spec);
-    if (chosen->abilities & (by_put ? COT_ABILITY_SYMMETRIC_MEMORY : COT_ABILITY_HOST_MEMORY)) continue;
-    return FAIL(COT_UNSUPPORTED, "%s: the %s backend has no %s", spec->name, chosen->name,
-                by_put ? "one-sided access" : "collectives on host memory");
+    if (executor->options.one_sided && thunk_has_pairs(spec) && !(chosen->abilities & COT_ABILITY_ONE_SIDED))
+      return FAIL(COT_UNSUPPORTED, "%s: the %s backend has no one-sided access", spec->name, chosen->name);
+    bool reduces = spec->kind == COT_THUNK_ALL_REDUCE || spec->kind == COT_THUNK_REDUCE_SCATTER;
+    for (size_t operand = 0; executor->gpu && reduces && operand < spec->source_count; operand++) {
+      collective call = {
+          .op = OP_ALL_REDUCE, .dtype = spec->sources[operand].shape->dtype, .reduction = spec->reduction};
+      cot_status status = chosen->admit(executor->world->endpoint, &call);
+      if (status != COT_OK) return FAIL(status, "%s: %s", spec->name, cot_last_error());
+    }
   }
   return COT_OK;
 }
@@ -65,15 +69,18 @@ static cot_status make_storage(cot_executor *executor) {
     if (buffers[i].role != COT_BUFFER_ARGUMENT) place_buffer(&buffers[i], &bytes);
   }
   // Touching more than there is would bring the kernel's out-of-memory killer.
-  if (bytes > TOO_SMALL_TO_ASK && bytes > min_size(machine_memory_available(), machine_memory_room().bytes))
+  if (!executor->gpu && bytes > TOO_SMALL_TO_ASK &&
+      bytes > min_size(machine_memory_available(), machine_memory_room().bytes))
     return FAIL(COT_OUT_OF_MEMORY, "its buffers need %zu bytes, which is more than is available", bytes);
-  cot_buffer_options options = {.struct_size = sizeof options, .device = executor->options.device};
+  cot_buffer_options options = {.struct_size = sizeof options, .device = executor->gpu};
   TRY(cot_buffer_create(max_size(bytes, 1), &options, &executor->storage));
-  char *storage = memset(cot_buffer_host_pointer(executor->storage), 0, bytes);
+  char *storage = cot_buffer_device_pointer(executor->storage);
+  TRY(executor_move(executor, storage, NULL, bytes));
   for (size_t i = 0, end = 0; i < count; i++) {
     if (buffers[i].role == COT_BUFFER_ARGUMENT) continue;
     executor->bases[i] = storage + place_buffer(&buffers[i], &end);
-    if (buffers[i].contents) memcpy(executor->bases[i], buffers[i].contents, buffers[i].bytes);
+    if (buffers[i].contents)
+      TRY(executor_move(executor, executor->bases[i], buffers[i].contents, buffers[i].bytes));
   }
   return COT_OK;
 }
@@ -82,6 +89,10 @@ static cot_status initialize(cot_executor *executor) {
   TRY(topology_run_queue(executor->topology, executor->identity.device_id, &executor->queue));
   run_wait_for_queue(executor, &executor->queue->waiting);
   TRY(rendezvous_join_world(executor));
+  executor->gpu = executor->world->gpu;
+  // On such a GPU backend, puts are the only transfers that stay off the host.
+  if (executor->gpu && executor->world->endpoint->backend->abilities & COT_ABILITY_ONE_SIDED)
+    executor->options.one_sided = true;
   TRY(check_backend(executor));
   TRY(make_nodes(executor));
   TRY(make_storage(executor));

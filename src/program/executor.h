@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "device/device.h"
 #include "program/program.h"
 #include "program/topology.h"
 
@@ -90,6 +91,7 @@ struct cot_executor {
   int flattened_id;
   bool crowded;
 
+  cot_device *gpu;  // NULL on the host
   cot_comm *world;  // all the program's devices, by flattened id
   LIST(cot_comm *) cliques;
   uint64_t run_id;
@@ -128,8 +130,13 @@ static inline const cot_shape *node_shape(const node *self, size_t slice) {
   return self->thunk->spec.sources[slice].shape;
 }
 
-static inline void node_clear(const node *self, size_t slice) {
-  if (node_shape(self, slice)->bytes) memset(self->addresses[slice], 0, node_shape(self, slice)->bytes);
+// Copies between the executor's buffers and any memory, or with a NULL `src` writes zeros, and waits.
+static inline cot_status executor_move(const cot_executor *executor, void *dst, const void *src,
+                                       size_t bytes) {
+  if (bytes == 0) return COT_OK;
+  if (UNLIKELY(executor->gpu)) return executor->gpu->ops->move(executor->gpu, dst, src, bytes);
+  (void)(src ? memcpy(dst, src, bytes) : memset(dst, 0, bytes));
+  return COT_OK;
 }
 
 // What rank `rank` of `size` multiplies a key by.
@@ -143,6 +150,15 @@ COLD void executor_fail(cot_executor *executor, const char *name, cot_status sta
 
 // COT_OK, or the first failure.
 cot_status executor_status(cot_executor *executor);
+
+// mirror.c
+
+// Runs `action` on the host's copies of the slices from `first` up to `end`, and writes destinations back.
+cot_status node_run_mirrored(cot_executor *executor, const node *self, size_t first, size_t end,
+                             node_action *action);
+
+// Writes zeros. A failure goes to executor_fail.
+void node_clear(cot_executor *executor, const node *self, size_t slice);
 
 // run.c
 
@@ -179,7 +195,7 @@ cot_status rendezvous_close_run(cot_executor *executor);
 // collective_thunks.c and ragged_thunk.c
 
 node_action collective_thunk_run;
-cot_status ragged_thunk_run(const node *self);
+node_action ragged_thunk_run;
 cot_status ragged_thunk_set_up(node *self);
 
 // transfer_thunks.c

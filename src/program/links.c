@@ -156,9 +156,11 @@ cot_status links_take(cot_executor *executor, const device_link *in, uint64_t me
   int source = (int)in->own.peer;
   const uint64_t *filled = signal_at(executor, in->own.offset, in, message);
   TRY(cot_signal_wait(executor->world, filled, COT_GE, (message + 1) << DIGEST_BITS, source, NULL));
-  if (*filled != announcement(message, shape))
+  uint64_t announced;
+  TRY(executor_move(executor, &announced, filled, sizeof announced));
+  if (announced != announcement(message, shape))
     return FAIL(COT_MISMATCH, "rank %d sent something other than %s", source, shape_name(shape).chars);
-  if (shape->bytes) memcpy(dst, slot_at(executor, in->own.offset, in, message), shape->bytes);
+  TRY(executor_move(executor, dst, slot_at(executor, in->own.offset, in, message), shape->bytes));
   return cot_signal(executor->world, signal_at(executor, in->peer_offset, in, message), COT_SIGNAL_SET,
                     message + 1, source, NULL);
 }

@@ -57,7 +57,8 @@ static cot_status exchange_landings(const node *self, row_range *landings, size_
   return COT_OK;
 }
 
-cot_status ragged_thunk_run(const node *self) {
+static cot_status exchange_rows(cot_executor *executor, node *self) {
+  (void)executor;
   cot_comm *comm = self->peers->comm;
   const cot_shape *input = node_shape(self, INPUT);
   size_t ranks = (size_t)comm->size, entries = node_shape(self, SEND_SIZES)->element_count;
@@ -80,4 +81,9 @@ cot_status ragged_thunk_run(const node *self) {
                               send_offsets, recv_counts, recv_offsets, input->dtype, NULL));
   }
   return COT_OK;
+}
+
+cot_status ragged_thunk_run(cot_executor *executor, node *self) {
+  return executor->gpu ? node_run_mirrored(executor, self, INPUT_OFFSETS, OUTPUT, exchange_rows)
+                       : exchange_rows(executor, self);
 }

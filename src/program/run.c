@@ -64,7 +64,7 @@ static cot_status find_free_event(cot_executor *executor, cot_event **out) {
 static cot_status check_argument(const cot_executor *executor, size_t index, const cot_buffer *given) {
   const program_buffer *wanted = &executor->program->buffers.items[executor->argument_buffers[index]];
   TRY(buffer_check(given, "it"));
-  if (!buffer_on_host(given))
+  if (executor->gpu ? given->device != executor->gpu : !buffer_on_host(given))
     return FAIL(COT_INVALID_ARGUMENT, "it is on %s, out of the executor's reach", given->device->name);
   if (given->bytes < wanted->bytes)
     return FAIL(COT_INVALID_ARGUMENT, "it has %zu bytes, but the program needs %zu", given->bytes,

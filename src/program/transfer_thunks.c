@@ -12,7 +12,7 @@ static bool admit(cot_executor *executor, node *self) {
   rendezvous *peers = self->peers;
   const cot_pair *pair = sends(self) ? peers->outward : peers->inward;
   if (!pair) {
-    if (!sends(self)) node_clear(self, 0);
+    if (!sends(self)) node_clear(executor, self, 0);
     return false;
   }
   cot_validation validation = self->thunk->spec.validation;
@@ -78,7 +78,7 @@ cot_status transfer_thunk_permute(cot_executor *executor, node *self) {
     if (peers->out) TRY(links_put(executor, peers->out, peers->out->messages++, self->addresses[i], shape));
     if (peers->in)
       TRY(links_take(executor, peers->in, peers->in->messages++, self->addresses[count + i], shape));
-    if (!peers->in) node_clear(self, count + i);
+    if (!peers->in) node_clear(executor, self, count + i);
   }
   executor->lanes[self->thunk->spec.stream].balance += links_balance(peers->out) - links_balance(peers->in);
   return COT_OK;

@@ -42,4 +42,7 @@ endfunction()
 foreach(part device nccl nccl_faults nvshmem injected strictness time_copies time_collectives)
   add_gpu_test(${part} ${doubles})
 endforeach()
+add_test(NAME gpu_hlo COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/hlo_cases $<TARGET_FILE:coterie_cli> 16
+  $<IF:$<BOOL:${COTERIE_SANITIZE}>,9,1>)
+set_tests_properties(gpu_hlo PROPERTIES TIMEOUT 300 ENVIRONMENT LD_LIBRARY_PATH=${doubles})
 add_gpu_test(symbols ${nvidia}/nccl/lib:${nvidia}/nvshmem/lib)
