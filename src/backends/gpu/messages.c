@@ -241,12 +241,14 @@ void gpu_start(endpoint *self, transfer_batch *batch) {
     finish_batch(batch, status, cot_last_error());
     return;
   }
+  // NOLINTBEGIN(clang-analyzer-unix.Malloc): the extra count keeps it until the last line.
   *whole = (shipment){.gpu = gpu, .batch = batch, .unfinished = batch->count + 1};
   for (size_t i = 0; i < batch->count; i++) {
     whole->parcels[i] = (parcel){.whole = whole, .request = &batch->transfers[i]};
     take_step(&whole->parcels[i], post_envelope);
   }
   drop_shipment(whole);
+  // NOLINTEND(clang-analyzer-unix.Malloc)
 }
 
 cot_status gpu_transfer(endpoint *self, transfer *request) {

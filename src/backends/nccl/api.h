@@ -47,6 +47,7 @@ enum {
 enum { NCCL_SYMMETRIC_WINDOW = 1 };
 
 // clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define NCCL_FUNCTIONS(X, id, config)                                                                        \
   X(nccl_result, ncclGetVersion, (int *))                                                                    \
   X(const char *, ncclGetErrorString, (nccl_result))                                                         \
@@ -73,6 +74,7 @@ enum { NCCL_SYMMETRIC_WINDOW = 1 };
 #define NCCL_OPTIONAL_FUNCTIONS(X)                                                          \
   X(nccl_result, ncclCommWindowRegister, (nccl_handle, void *, size_t, nccl_window *, int)) \
   X(nccl_result, ncclCommWindowDeregister, (nccl_handle, nccl_window))
+// NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
 typedef struct {

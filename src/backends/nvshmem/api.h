@@ -47,6 +47,7 @@ enum { SHMEM_SET = 9, SHMEM_ADD = 10 };
 enum { SHMEM_EQ, SHMEM_NE, SHMEM_GT, SHMEM_LE, SHMEM_LT, SHMEM_GE };
 
 // clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define SHMEM_FUNCTIONS(X, id, attributes, team_config)                                                       \
   X(void, nvshmemx_vendor_get_version_info, (int *, int *, int *))                                            \
   X(int, nvshmemx_get_uniqueid, (id *))                                                                       \
@@ -74,6 +75,7 @@ enum { SHMEM_EQ, SHMEM_NE, SHMEM_GT, SHMEM_LE, SHMEM_LT, SHMEM_GE };
 #define SHMEM_INTEGERS(X)                                                     \
   X(COT_S8, int8) X(COT_U8, uint8) X(COT_S32, int32) X(COT_U32, uint32) X(COT_S64, int64) X(COT_U64, uint64)
 #define SHMEM_FLOATS(X) X(COT_F16, half) X(COT_BF16, bfloat16) X(COT_F32, float) X(COT_F64, double)
+// NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
 // There is one for each type and operator, and they differ only in what their pointers point to.

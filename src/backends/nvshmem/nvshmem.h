@@ -57,8 +57,7 @@ void shmem_let_go(void);
 
 // Runs a call that waits for other PEs and cannot be interrupted, as a chore, under the communicator's
 // timeout. The caller has claimed the world, and `arguments` is static, since the call may outlast the wait.
-cot_status shmem_run_errand(gpu_endpoint *gpu, cot_status (*errand)(void *), void *arguments,
-                            const char *what);
+cot_status shmem_run_errand(gpu_endpoint *gpu, cot_status (*work)(void *), void *arguments, const char *what);
 
 // collectives.c
 cot_status shmem_admit(endpoint *self, const collective *call);

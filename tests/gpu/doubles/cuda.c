@@ -425,7 +425,11 @@ typedef struct {
 static void copy_kernel(void *arguments) {
   copy *job = arguments;
   char *dst = find(job->dst, job->bytes), *src = find(job->src, job->bytes);
-  if (job->src) {
+  bool word = job->bytes == 8 && ((uintptr_t)job->dst | (uintptr_t)job->src) % 8 == 0;
+  if (job->src && word) {  // moves at once, so that a signal can be polled or set
+    atomic_store((_Atomic uint64_t *)(dst ? dst : job->dst),
+                 atomic_load((_Atomic uint64_t *)(src ? src : job->src)));
+  } else if (job->src) {
     memmove(dst ? dst : job->dst, src ? src : job->src, job->bytes);
   } else {
     memset(double_memory(job->dst, job->bytes), job->value, job->bytes);

@@ -88,7 +88,7 @@ static const cot_reduction reductions[ncclNumOps] = {[ncclSum] = COT_SUM,
                                                      [ncclAvg] = COT_AVG};
 
 static _Thread_local int group_depth;
-static _Thread_local group open_group;
+static _Thread_local group *open_group;
 
 typedef struct {
   channel *way;
@@ -121,7 +121,7 @@ static bool advance(message *it, int *turns) {
 static bool deliver(ncclComm_t comm, message *messages, int count) {
   for (int turns = 0; !atomic_load(&comm->aborted); double_pause(&turns)) {
     int over = 0;
-    for (int i = 0; i < count; i++) over += advance(&messages[i], &turns);
+    for (int i = 0; i < count; i++) over += messages[i].way && advance(&messages[i], &turns);
     if (over == count) return true;
   }
   return false;
@@ -141,7 +141,7 @@ static void run_collective(ncclComm_t comm, const operation *call) {
   const char *src = says->kind == BROADCAST && !root
                         ? inputs + size * bytes
                         : double_memory(call->src, scatters ? size * bytes : bytes);
-  message messages[2 * MOST_RANKS];
+  message messages[2 * MOST_RANKS] = {0};
   const void *sources[MOST_RANKS];
   for (int peer = 0; peer < comm->size; peer++) {
     messages[2 * peer] = between(comm, peer, true, says, src + (scatters ? (size_t)peer * bytes : 0));
@@ -170,7 +170,7 @@ static void run_kernel(void *arguments) {
   kernel *self = arguments;
   ncclComm_t comm = self->work.comm;
   for (int turns = 0; atomic_load(&comm->kernels_run) != self->number;) double_pause(&turns);
-  message messages[2 * MOST_RANKS];
+  message messages[2 * MOST_RANKS] = {0};
   int count = 0;
   for (operation *each = self->work.operations; each < self->work.operations + self->work.count; each++) {
     if (each->says.kind != SEND) {
@@ -345,15 +345,20 @@ static size_t window_place(ncclComm_t comm, const char *address) {
   return 0;
 }
 
-ncclResult_t ncclGroupStart(void) { return group_depth++, ncclSuccess; }
+ncclResult_t ncclGroupStart(void) {
+  if (group_depth++ == 0) open_group = calloc(1, sizeof *open_group);
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGroupEnd(void) {
   RULE(group_depth > 0, "a group was started");
-  if (--group_depth || !open_group.count) return ncclSuccess;
-  ncclComm_t comm = open_group.comm;
+  if (--group_depth) return ncclSuccess;
+  group closed = *open_group;
+  free(open_group);
+  if (!closed.count) return ncclSuccess;
+  ncclComm_t comm = closed.comm;
   enter_ready(comm);
-  comm->launch = open_group;
-  open_group.count = 0;
+  comm->launch = closed;
   int fault = double_injected(__func__);
   return fault ? leave(comm, (ncclResult_t)fault) : begin(comm, LAUNCHING);
 }
@@ -364,10 +369,11 @@ static bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes
 
 static ncclResult_t add(operation call, ncclComm_t comm, CUstream stream) {
   label *says = &call.says;
+  ncclGroupStart();
   RULE(says->type < ncclNumTypes && says->op < ncclNumOps && says->count,
        "the type, operator and count exist");
   RULE(call.peer >= 0 && call.peer < comm->size && says->root < (size_t)comm->size, "the rank exists");
-  RULE(!open_group.count || (open_group.comm == comm && open_group.stream == stream),
+  RULE(!open_group->count || (open_group->comm == comm && open_group->stream == stream),
        "the double groups one stream");
   size_t bytes = says->count * types[says->type].size, own = (size_t)comm->rank * bytes;
   size_t src_bytes = says->kind == REDUCE_SCATTER ? bytes * (size_t)comm->size : bytes;
@@ -376,7 +382,8 @@ static ncclResult_t add(operation call, ncclComm_t comm, CUstream stream) {
   RULE(!shares || call.src + (says->kind == REDUCE_SCATTER ? own : 0) ==
                       call.dst + (says->kind == ALL_GATHER ? own : 0),
        "buffers overlap only in place");
-  for (operation *other = open_group.operations; other < open_group.operations + open_group.count; other++) {
+  for (operation *other = open_group->operations; other < open_group->operations + open_group->count;
+       other++) {
     RULE(!overlap(call.src, bytes, other->dst, other->says.count) &&
              !overlap(call.dst, bytes, other->src, other->says.count),
          "a group does not receive into what it sends");
@@ -385,10 +392,9 @@ static ncclResult_t add(operation call, ncclComm_t comm, CUstream stream) {
     says->src_window = window_place(comm, shares && says->kind == ALL_GATHER ? call.dst : call.src);
     says->dst_window = window_place(comm, shares && says->kind == REDUCE_SCATTER ? call.src : call.dst);
   }
-  ncclGroupStart();
-  open_group.comm = comm;
-  open_group.stream = stream;
-  open_group.operations[open_group.count++] = call;
+  open_group->comm = comm;
+  open_group->stream = stream;
+  open_group->operations[open_group->count++] = call;
   return ncclGroupEnd();
 }
 

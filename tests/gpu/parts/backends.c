@@ -57,7 +57,8 @@ static void conformance(job_rank *self) {
   require(strcmp(cot_comm_backend(self->comm), self->argument) == 0);
   trial_site site = open_site(self, MOST_BYTES);
   run_trials(&site, gpu_count < self->size ? 100 : 300 / self->size, FEW_BYTES);
-  run_large_trials(&site);
+  if (!SANITIZED || (self->size == 2 && self->board->pids[0] != self->board->pids[1]))
+    run_large_trials(&site);
 
   // The child inherits the device and the backend; its ranks are in reverse.
   for (int round = 0; round < 2; round++) {
@@ -165,8 +166,8 @@ static void one_thread_drives_several_ranks(job_rank *self) {
 }
 
 static void on_both_backends(const char *name) {
-  for (int size = 1; size <= (gpu_count < 2 ? 2 : gpu_count < 4 ? gpu_count : 4); size++)
-    run_ranks((job){.size = size, .argument = name}, conformance);
+  int most = (int)max_size(2, min_size((size_t)gpu_count, SANITIZED ? 2 : 4));
+  for (int size = 1; size <= most; size++) run_ranks((job){.size = size, .argument = name}, conformance);
   void (*const bodies[])(job_rank *) = {calls_keep_their_order, messages_match_by_tag, mismatches};
   for (size_t i = 0; i < LENGTH_OF(bodies); i++) run_ranks((job){.size = 2, .argument = name}, bodies[i]);
 }
