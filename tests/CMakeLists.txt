@@ -21,8 +21,3 @@ add_subdirectory(gpu)
 add_subdirectory(hlo/fuzz)
 add_subdirectory(comm)
 add_subdirectory(chaos)
-
-# It waits 31 s, and the plain build has run it.
-if(COTERIE_SANITIZE)
-  set_tests_properties(comm_warning PROPERTIES DISABLED ON)
-endif()

@@ -75,6 +75,11 @@ void double_inject(const char *name, int code) {
   pthread_mutex_unlock(&lock);
 }
 
+// For programs that are not tests, such as `coterie hlo run`.
+__attribute__((constructor)) static void inject_from_environment(void) {
+  double_inject(getenv("DOUBLE_INJECT"), 2);
+}
+
 int double_injected(const char *name) {
   pthread_mutex_lock(&lock);
   int code = injected_name && strcmp(name, injected_name) == 0 ? injected_code : 0;
