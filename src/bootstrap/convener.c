@@ -70,9 +70,10 @@ static cot_status judge(const convener *door, const hello *theirs) {
     return FAIL(COT_MISMATCH, "set-up: rank %d was claimed twice", theirs->rank);
   }
   if (!secret_equal(&theirs->host, &ours->host)) {
-    return FAIL(COT_UNSUPPORTED,
-                "set-up: ranks %d and %d differ in COTERIE_HOST_ID, and no backend spans several hosts",
-                ours->rank, theirs->rank);
+    return FAIL(
+        COT_UNSUPPORTED,
+        "set-up: ranks %d and %d differ in COTERIE_HOST_ID, so they need an address or a store to meet at",
+        ours->rank, theirs->rank);
   }
   return COT_OK;
 }

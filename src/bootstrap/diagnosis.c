@@ -15,7 +15,8 @@ static bool stopped(const member *peer) {
 }
 
 int member_name(const group_table *table, int rank) {
-  return atomic_load(&table->phase) == GROUP_FORMED ? rank : table->members[rank].set_up_name;
+  return atomic_load(&table->phase) == GROUP_FORMED ? table->members[rank].name
+                                                    : table->members[rank].set_up_name;
 }
 
 void describe_member(const group_table *table, int rank, text *out) {
@@ -40,8 +41,7 @@ void describe_member(const group_table *table, int rank, text *out) {
   }
 }
 
-// Appends " 1, 2, 4-9".
-static void describe_set(const rank_set *ranks, text *out) {
+void describe_rank_set(const rank_set *ranks, text *out) {
   const char *separator = " ";
   for (int first = 0; first < MOST_RANKS; first++) {
     if (!rank_set_has(ranks, first)) continue;
@@ -68,7 +68,7 @@ void describe_missing(const group_table *table, bool (*missing)(const void *cont
     count++;
   }
   text_append(out, count == 0 ? "no rank" : count == 1 ? "rank" : "ranks");
-  describe_set(&names, out);
+  describe_rank_set(&names, out);
   for (int rank = 0, told = 0; detailed && rank < table->size && told < DETAILED_RANKS; rank++) {
     if (!rank_set_has(&picked, rank)) continue;
     text_append(out, "; ");

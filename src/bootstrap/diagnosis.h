@@ -12,6 +12,9 @@ int member_name(const group_table *table, int rank);
 // Appends words such as "rank 2 (pid 71, stopped) last finished call 8, barrier(), after #7 ...".
 void describe_member(const group_table *table, int rank, text *out);
 
+// Appends " 1, 2, 4-9".
+void describe_rank_set(const rank_set *ranks, text *out);
+
 // Appends "rank 2" or "ranks 1, 4-7" for the ranks that `missing` picks, and with `detailed` describes the
 // first few.
 void describe_missing(const group_table *table, bool (*missing)(const void *context, int rank),

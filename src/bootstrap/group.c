@@ -54,8 +54,10 @@ cot_status group_create(host_group *group, const invitation *invited, group_area
   TRY(group_open(group, invited, areas, descriptor, file));
   group->table->size = invited->size;
   group->table->file = file;
-  for (int rank = 0; rank < invited->size; rank++)
+  for (int rank = 0; rank < invited->size; rank++) {
+    group->table->members[rank].name = invited->names ? invited->names[rank] : rank;
     group->table->members[rank].set_up_name = invitation_name(invited, rank);
+  }
   group->table->version = GROUP_VERSION;
   group_reserve(group, group->map->bytes);
   return COT_OK;

@@ -46,6 +46,7 @@ typedef struct {
   _Atomic uint64_t pulse;  // changes during long work; odd while the rank reads its peers' buffers
 
   alignas(CACHE_LINE_PAIR) member_card card;
+  int name;         // see invitation.names
   int set_up_name;  // see invitation_name
   failure report;
   _Atomic uint32_t shrink_round;  // see roll_call.h

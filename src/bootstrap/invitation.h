@@ -19,7 +19,17 @@ typedef struct {
   // Optional. Fails if `rank`, which has not joined yet, is known never to come.
   cot_status (*check_absent)(void *context, int rank);
   void *context;
+
+  // How ranks on several hosts find each other; each may be NULL.
+  void *parent;  // the backend's endpoint, in a split or a shrink
+  const char *address;
+  const char *address_source;  // the setting that gave it, for messages
+  cot_store *store;
+  const int *names;  // for one host's part of a larger group: what its ranks are called there
 } invitation;
+
+// Fails if set-up has been cancelled, or if `awaited`, which may be COT_NO_RANK, is known never to come.
+cot_status invitation_check(const invitation *invited, int awaited);
 
 // Until a group has formed, its callers know each other only by their old ranks, so messages use those.
 static inline int invitation_name(const invitation *invited, int rank) {

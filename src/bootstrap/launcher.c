@@ -1,12 +1,12 @@
 #include "bootstrap/launcher.h"
 
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/procfs.h"
 #include "base/settings.h"
+#include "bootstrap/tcp.h"
 
 typedef struct {
   const char *rank;
@@ -39,15 +39,18 @@ static const launcher *find_launcher(void) {
   return NULL;
 }
 
-static cot_status check_one_host(const launcher *used, int size) {
+static cot_status check_hosts(const launcher *used, const invitation *invited) {
+  if (invited->address && setting_text("COTERIE_TOKEN")) return COT_OK;
   bool counts_ranks = used->local_size && setting_text(used->local_size);
   const char *variable = counts_ranks ? used->local_size : used->hosts;
   if (!variable || !setting_text(variable)) return COT_OK;
   int value = 0;
   TRY(setting_integer(variable, 1, INT_MAX, &value));
-  if (value == (counts_ranks ? size : 1)) return COT_OK;
-  return FAIL(COT_UNSUPPORTED, "%s is %d, so the job spans several hosts, and no backend does", variable,
-              value);
+  if (value == (counts_ranks ? invited->size : 1)) return COT_OK;
+  return FAIL(COT_INVALID_ARGUMENT,
+              "%s is %d, so the job spans several hosts. Give every rank COTERIE_ADDR, a host:port at which "
+              "rank 0 can listen, and the same secret in COTERIE_TOKEN",
+              variable, value);
 }
 
 static bool shares_variable(int pid, const char *name) {
@@ -83,8 +86,11 @@ cot_status launcher_next_group(invitation *invited) {
   if (!used) return COT_OK;
   TRY(setting_integer(used->size, 1, INT_MAX, &invited->size));
   TRY(setting_integer(used->rank, 0, invited->size - 1, &invited->rank));
-  TRY(check_one_host(used, invited->size));
-  TRY(launcher_check_address(setting_text("COTERIE_ADDR"), "COTERIE_ADDR"));
+  if (!invited->address) {
+    invited->address = setting_text(invited->address_source = "COTERIE_ADDR");
+    TRY(tcp_check_address(invited->address, invited->address_source));
+  }
+  TRY(check_hosts(used, invited));
 
   secret key = {{0}};
   key = setting_text("COTERIE_TOKEN") ? mix_in_variable(&key, "COTERIE_TOKEN") : mix_in_starter(&key, used);
@@ -92,21 +98,4 @@ cot_status launcher_next_group(invitation *invited) {
   unsigned number = atomic_fetch_add(&groups_joined, 1);
   invited->key = secret_derive(&key, "group", &number, sizeof number);
   return COT_OK;
-}
-
-cot_status launcher_check_address(const char *address, const char *source) {
-  static const char *const loopback[] = {"127.", "localhost:", "[::1]:"};
-  if (!address) return COT_OK;
-  const char *colon = strrchr(address, ':');
-  char *end = NULL;
-  long port = colon ? strtol(colon + 1, &end, 10) : 0;
-  if (colon == address || port < 1 || port > UINT16_MAX || end[strspn(end, " \t\r\n")]) {
-    return FAIL(COT_INVALID_ARGUMENT, "%s is \"%.200s\", not host:port", source, address);
-  }
-  for (size_t i = 0; i < LENGTH_OF(loopback); i++) {
-    if (strncmp(address, loopback[i], strlen(loopback[i])) == 0) return COT_OK;
-  }
-  return FAIL(COT_UNSUPPORTED,
-              "%s is \"%.200s\", but no backend spans several hosts; on one host, leave it unset", source,
-              address);
 }

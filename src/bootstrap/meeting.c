@@ -123,10 +123,7 @@ static cot_status check(void *context) {
   meeting *at = context;
   const invitation *invited = at->invited;
   if (at->group->table) TRY(group_check(at->group));
-  if (cancel_check(invited->cancel) != COT_OK) {
-    return FAIL(COT_CANCELLED, "set-up: the cancellation token of rank %d was triggered",
-                invitation_name(invited, invited->rank));
-  }
+  TRY(invitation_check(invited, COT_NO_RANK));
   for (int rank = 0; invited->check_absent && rank < invited->size; rank++) {
     if (absent(at, rank)) TRY(invited->check_absent(invited->context, rank));
   }

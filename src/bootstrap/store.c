@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/cancel.h"
 #include "base/options.h"
 #include "base/reference.h"
 
@@ -42,7 +41,9 @@ typedef struct {
   const cot_store_callbacks *store;
   const invitation *invited;
   const char *key;
-  cot_clique_id *id;
+  int setter;
+  void *value;
+  size_t capacity;
   size_t size;
   cot_status answer;
   int pause_milliseconds;
@@ -53,20 +54,20 @@ static bell *lookup_pending(void *context) {
   lookup *asked = context;
   if (asked->answer == COT_NOT_FOUND) {
     asked->answer =
-        asked->store->get(asked->store->context, asked->key, asked->id, sizeof *asked->id, &asked->size);
+        asked->store->get(asked->store->context, asked->key, asked->value, asked->capacity, &asked->size);
   }
   return asked->answer == COT_NOT_FOUND ? &asked->unused : NULL;
 }
 
 static cot_status lookup_check(void *context) {
-  const invitation *invited = ((lookup *)context)->invited;
-  TRY(cancel_check(invited->cancel));
-  return invited->check_absent ? invited->check_absent(invited->context, 0) : COT_OK;
+  const lookup *asked = context;
+  return invitation_check(asked->invited, asked->setter);
 }
 
 static void lookup_describe(void *context, text *out) {
-  text_append(out, "set-up is missing rank 0, which has not put \"%s\" in the store",
-              ((lookup *)context)->key);
+  const lookup *asked = context;
+  text_append(out, "set-up is missing rank %d, which has not put \"%s\" in the store", asked->setter,
+              asked->key);
 }
 
 // The ranks have not met, so each speaks for itself.
@@ -78,31 +79,57 @@ static void lookup_sleep(void *context, int milliseconds) {
   poll(NULL, 0, milliseconds);
 }
 
-cot_status store_share_id(cot_store *store, const char *name, bool publish, const invitation *invited,
-                          cot_clique_id *out) {
+static text full_key(const char *name) {
+  text key = {0};
+  text_append(&key, "coterie/%s", name);
+  return key;
+}
+
+static cot_status check_answer(cot_status answer, const char *verb, const text *key) {
+  if (answer == COT_OK) return COT_OK;
+  return FAIL(answer, "the store failed to %s \"%s\", with %s", verb, key->chars, cot_status_name(answer));
+}
+
+cot_status store_put(cot_store *store, const char *name, const void *value, size_t bytes) {
+  text key = full_key(name);
+  return check_answer(store->callbacks.set(store->callbacks.context, key.chars, value, bytes), "set", &key);
+}
+
+bool store_has(cot_store *store, const char *name) {
+  char start[8];
+  size_t size = 0;
+  return store->callbacks.get(store->callbacks.context, full_key(name).chars, start, sizeof start, &size) ==
+         COT_OK;
+}
+
+cot_status store_await(cot_store *store, const char *name, int setter, const invitation *invited, void *out,
+                       size_t bytes) {
   static const wait_kind for_key = {.pending = lookup_pending,
                                     .check = lookup_check,
                                     .describe = lookup_describe,
                                     .claim_warning = lookup_claim_warning,
                                     .sleep = lookup_sleep};
-  text key = {0};
-  text_append(&key, "coterie/%s", name);
-  lookup asked = {
-      .store = &store->callbacks, .invited = invited, .key = key.chars, .id = out, .answer = COT_NOT_FOUND};
-  if (publish) {
-    TRY(cot_clique_id_create(out));
-    asked.size = sizeof *out;
-    asked.answer = asked.store->set(asked.store->context, key.chars, out, sizeof *out);
-  } else {
-    TRY(wait_until(&for_key, &asked, invited->limits));
-  }
-  if (asked.answer != COT_OK) {
-    return FAIL(asked.answer, "the store failed to %s \"%s\", with %s", publish ? "set" : "get", key.chars,
-                cot_status_name(asked.answer));
-  }
-  if (asked.size == sizeof *out) return COT_OK;
-  return FAIL(COT_INVALID_ARGUMENT, "the store holds %zu bytes under \"%s\", not a clique id", asked.size,
-              key.chars);
+  text key = full_key(name);
+  lookup asked = {.store = &store->callbacks,
+                  .invited = invited,
+                  .key = key.chars,
+                  .setter = setter,
+                  .value = out,
+                  .capacity = bytes,
+                  .answer = COT_NOT_FOUND};
+  TRY(wait_until(&for_key, &asked, invited->limits));
+  TRY(check_answer(asked.answer, "get", &key));
+  if (asked.size == bytes) return COT_OK;
+  return FAIL(COT_INVALID_ARGUMENT,
+              "the store holds %zu bytes under \"%s\", not the %zu that Coterie puts there", asked.size,
+              key.chars, bytes);
+}
+
+cot_status store_share_id(cot_store *store, const char *name, bool publish, const invitation *invited,
+                          cot_clique_id *out) {
+  if (!publish) return store_await(store, name, 0, invited, out, sizeof *out);
+  TRY(cot_clique_id_create(out));
+  return store_put(store, name, out, sizeof *out);
 }
 
 cot_status store_next_id(cot_store *store, const invitation *invited, cot_clique_id *out) {

@@ -8,6 +8,13 @@
 // Adds a reference. NULL is ignored.
 void store_retain(cot_store *store);
 
+// These use the key "coterie/<name>". The last waits, under the invitation's timeout and cancellation, until
+// rank `setter` has put that many bytes there.
+cot_status store_put(cot_store *store, const char *name, const void *value, size_t bytes);
+bool store_has(cot_store *store, const char *name);
+cot_status store_await(cot_store *store, const char *name, int setter, const invitation *invited, void *out,
+                       size_t bytes);
+
 // Publishes a fresh id under "coterie/<name>" if `publish`; otherwise waits for it, under the invitation's
 // timeout and cancellation.
 cot_status store_share_id(cot_store *store, const char *name, bool publish, const invitation *invited,

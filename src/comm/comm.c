@@ -4,10 +4,11 @@
 #include <coterie/device.h>
 #include <stdlib.h>
 
+#include "backends/tiered/tiered.h"
 #include "base/options.h"
 #include "base/settings.h"
 #include "base/trace.h"
-#include "bootstrap/launcher.h"
+#include "bootstrap/tcp.h"
 #include "comm/ordering.h"
 #include "device/device.h"
 
@@ -20,15 +21,17 @@ cot_status comm_copy_options(const cot_comm_options *options, cot_comm_options *
 cot_status comm_read_options(const cot_comm_options *options, const cot_comm *parent, comm_terms *out) {
   cot_comm_options given;
   TRY(comm_copy_options(options, &given));
-  *out = (comm_terms){.timeout = given.timeout, .store = given.store, .cancel = given.cancel};
+  *out = (comm_terms){
+      .timeout = given.timeout, .address = given.address, .store = given.store, .cancel = given.cancel};
   if (!(given.timeout >= 0))
     return FAIL(COT_INVALID_ARGUMENT, "the timeout is %g, not a number of seconds", given.timeout);
   if (given.timeout == 0 && parent) out->timeout = parent->timeout;
   if (out->timeout == 0) TRY(setting_timeout(&out->timeout));
-  TRY(launcher_check_address(given.address, "the address option"));
+  TRY(tcp_check_address(given.address, "the address option"));
   cot_device *device = device_or_host(given.device || !parent ? given.device : parent->gpu);
   out->gpu = device == cot_device_host() ? NULL : device;
   if (!given.backend && out->gpu && parent && parent->gpu) given.backend = parent->endpoint->backend->name;
+  out->named = given.backend && *given.backend;
   return backend_choose(given.backend, device, &out->backend);
 }
 
@@ -40,7 +43,9 @@ cot_status comm_join(const comm_terms *terms, const invitation *invited, const i
   if (!comm) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
   invitation placed = *invited;
   placed.device = comm->gpu = terms->gpu;
-  cot_status status = terms->backend->join(&placed, &comm->endpoint);
+  bool by_placement = !terms->named && !terms->gpu;
+  cot_status status = by_placement ? tiered_join(NULL, &placed, &comm->endpoint)
+                                   : terms->backend->join(&placed, &comm->endpoint);
   if (status != COT_OK) {
     free(comm);
     return status;

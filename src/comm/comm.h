@@ -42,8 +42,10 @@ static inline cot_status comm_check(const cot_comm *comm) {
 // Options with the defaults filled in.
 typedef struct {
   const backend *backend;
+  bool named;  // otherwise the default gives way to another if the ranks are on several hosts
   cot_device *gpu;
   double timeout;
+  const char *address;
   cot_store *store;
   cot_cancel *cancel;
 } comm_terms;

@@ -14,7 +14,11 @@ static cot_status check_place(int size, int rank) {
 }
 
 static invitation invite(const comm_terms *terms) {
-  return (invitation){.limits.timeout = terms->timeout, .cancel = terms->cancel};
+  return (invitation){.limits.timeout = terms->timeout,
+                      .cancel = terms->cancel,
+                      .address = terms->address,
+                      .address_source = "the address option",
+                      .store = terms->store};
 }
 
 static cot_status check_doomed(void *doomed, int rank) {

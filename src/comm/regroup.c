@@ -26,6 +26,7 @@ static invitation invite(const cot_comm *parent, const comm_terms *terms) {
 static cot_status meet(lineage *line, const comm_terms *terms, secret key, cot_comm **out) {
   invitation invited = invite(line->parent, terms);
   invited.key = key;
+  invited.parent = line->parent->endpoint;
   invited.size = line->size;
   invited.parent_ranks = line->parent_ranks;
   invited.carries_on = line->round > 0;

@@ -28,6 +28,10 @@ typedef struct {
 // NULL.
 cot_status kernels_select(const kernel_table **out, text *reason);
 
+// Converts `count` floating-point elements and divides each, rounding as COT_AVG does. For an average whose
+// sum is made in stages. `dst` may be exactly `src` if the types are the same.
+void kernels_convert(cot_dtype to, void *dst, cot_dtype from, const void *src, size_t count, int divisor);
+
 // The slow path of kernels_reduce.
 COLD void kernels_reduce_switching_modes(reduce_kernel *kernel, void *dst, const void *const *sources,
                                          int source_count, size_t count, bool streaming);

@@ -159,6 +159,20 @@ ALWAYS_INLINE void fold_float(cot_dtype dtype, cot_reduction reduction, void *ds
   store_float(dtype, dst, index, total);
 }
 
+void kernels_convert(cot_dtype to, void *dst, cot_dtype from, const void *src, size_t count, int divisor) {
+  if (dtype_table[to].family == DTYPE_COMPLEX) {
+    to = from = to == COT_C64 ? COT_F32 : COT_F64;
+    count *= 2;
+  }
+  float_modes callers = float_modes_get();
+  float_modes_set(FLOAT_MODES_DEFAULT);
+  for (size_t index = 0; index < count; index++) {
+    double value = load_float(from, src, index);
+    store_float(to, dst, index, to == COT_F64 ? value / divisor : (float)value / (float)divisor);
+  }
+  float_modes_set(callers);
+}
+
 ALWAYS_INLINE void fold_complex_product(cot_dtype part, void *dst, const void *const *sources,
                                         int source_count, size_t index) {
   double real = load_float(part, sources[0], 2 * index);

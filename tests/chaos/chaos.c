@@ -1,4 +1,5 @@
-// `chaos FAULTS SEED`: runs episodes until that many faults have been survived, and reports.
+// `chaos FAULTS SEED [hosts]`: runs episodes until that many faults have been survived, and reports. With
+// `hosts`, the ranks are spread over pretend hosts.
 #include "chaos/chaos.h"
 
 #include <inttypes.h>
@@ -7,6 +8,7 @@
 
 static int wanted_faults;
 static uint64_t first_seed;
+static bool across_hosts;
 
 static int count_faults(const tally *totals) {
   return totals->faults[KILL] + totals->faults[ABORT] + totals->faults[STOP];
@@ -33,6 +35,7 @@ static void no_hang_and_no_wrong_value(void **state) {
   int episodes = 0;
   for (; count_faults(totals) < wanted_faults; episodes++) {
     int size = 2 + (int)random_below(&seed, MOST_CHAOS_RANKS - 1);
+    static const char *const layouts[] = {"ab", "abcdefgh", "abca"};
     const int placements[] = {1, 1, 1, 2, 3, size};
     *plan = (episode){.size = size, .totals = totals, .impatient = episodes % 10 == 2};
     plan->seed = random_next(&seed);
@@ -42,6 +45,7 @@ static void no_hang_and_no_wrong_value(void **state) {
       assert_int_equal(sem_init(&plan->ranks[rank].abort_wanted, true, 0), 0);
     job_run((job){.size = size,
                   .threads = plan->threads,
+                  .hosts = across_hosts ? layouts[episodes % LENGTH_OF(layouts)] : NULL,
                   .timeout = 20,
                   .killable = true,
                   .argument = &plan,
@@ -53,13 +57,15 @@ static void no_hang_and_no_wrong_value(void **state) {
 }
 
 int main(int argc, char **argv) {
+  across_hosts = argc == 4 && strcmp(argv[3], "hosts") == 0;
+  argc -= across_hosts;
   char *ends[2] = {NULL};
   if (argc == 3) {
     wanted_faults = (int)strtol(argv[1], &ends[0], 10);
     first_seed = strtoull(argv[2], &ends[1], 10);
   }
   if (argc != 3 || wanted_faults < 1 || *ends[0] || *ends[1]) {
-    fprintf(stderr, "Usage: chaos FAULTS SEED\n");
+    fprintf(stderr, "Usage: chaos FAULTS SEED [hosts]\n");
     return 2;
   }
   const struct CMUnitTest tests[] = {cmocka_unit_test(no_hang_and_no_wrong_value)};

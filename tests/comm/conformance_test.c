@@ -40,6 +40,7 @@ static void on_every_backend(int size, int threads, int trials, size_t most_byte
   for (size_t i = 0; cot_backend_name(i); i++) {
     // tests/gpu runs the same trials on the others.
     if (!(backend_list[i]->abilities & COT_ABILITY_HOST_MEMORY)) continue;
+    if (backend_list[i]->abilities & COT_ABILITY_MANY_HOSTS) continue;  // across_hosts has those
     campaign plan = {cot_backend_name(i), SANITIZED ? trials / 4 + 1 : trials, most_bytes};
     job_run((job){.size = size, .threads = threads, .unjoined = true, .argument = &plan}, run_random_trials);
   }
@@ -68,6 +69,28 @@ static void many_ranks(void **state) {
   int size = SANITIZED ? 40 : 256;
   on_every_backend(size, 1, 24, 1 << 12);
   on_every_backend(size + 1, size + 1, 24, 1 << 12);
+}
+
+static void on_hosts(const char *backend, const char *hosts, int threads, int trials, size_t most_bytes) {
+  campaign plan = {backend, SANITIZED ? trials / 6 + 1 : trials, most_bytes};
+  job_run((job){.size = (int)strlen(hosts) * threads,
+                .threads = threads,
+                .hosts = hosts,
+                .unjoined = true,
+                .argument = &plan},
+          run_random_trials);
+}
+
+static void across_hosts(void **state) {
+  (void)state;
+  on_hosts("ucx", "a", 1, 40, 1 << 16);
+  on_hosts(NULL, "ab", 1, 150, 3 << 20);
+  on_hosts("ucx", "aaa", 1, 120, 1 << 20);
+  on_hosts("ucx", "aabbccddeef", 1, 80, 1 << 16);
+  on_hosts("tiered", "aa", 1, 40, 1 << 16);
+  on_hosts(NULL, "aabb", 1, 120, 3 << 20);
+  on_hosts(NULL, "abcba", 1, 120, 3 << 20);
+  on_hosts(NULL, "abca", 2, 80, 1 << 17);
 }
 
 // Ranks that have a core each take other paths than ranks that share, and streaming starts at sizes too large
@@ -144,12 +167,14 @@ static void ranks_with_different_instruction_sets_agree(void **state) {
   job_run((job){.size = 4, .unjoined = true, .argument = &plan}, run_with_own_instruction_set);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(processes),
       cmocka_unit_test(threads),
       cmocka_unit_test(threads_in_several_processes),
       cmocka_unit_test(many_ranks),
+      cmocka_unit_test(across_hosts),
       cmocka_unit_test(every_threshold_of_shm),
       cmocka_unit_test(slots_and_staging_are_not_reused_early),
       cmocka_unit_test(ranks_with_different_instruction_sets_agree),

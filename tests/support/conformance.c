@@ -60,6 +60,7 @@ static size_t ragged_count(const trial *test, int from, int to) {
 typedef struct {
   const trial *test;
   int rank, size;
+  bool any_order;  // the backend does not promise to reduce in rank order
   size_t element;
   size_t src_length, dst_length;
   size_t send_counts[JOB_MOST_RANKS], send_offsets[JOB_MOST_RANKS];
@@ -121,9 +122,14 @@ static void make_exact(cot_dtype dtype, char *values, size_t count) {
 
 static void fill_block(const layout *plan, char *out, int from, int to, size_t count) {
   bool own_block = input_per_peer(plan->test->op) || plan->test->op == OP_RAGGED_ALL_TO_ALL;
-  reference_fill(plan->test->dtype, out, count, agreed(plan->test, 'd', from, own_block ? to : FOR_ALL));
-  if (plan->test->exact && count && operation_reduces(plan->test->op))
-    make_exact(plan->test->dtype, out, count);
+  const trial *test = plan->test;
+  uint64_t seed = agreed(test, 'd', from, own_block ? to : FOR_ALL);
+  if (plan->any_order && operation_reduces(test->op)) {
+    reference_fill_exact(test->dtype, test->reduction, out, count, seed, from, plan->size);
+  } else {
+    reference_fill(test->dtype, out, count, seed);
+  }
+  if (test->exact && count && operation_reduces(test->op)) make_exact(test->dtype, out, count);
 }
 
 static void fill_input(const layout *plan, char *src) {
@@ -323,6 +329,7 @@ cot_status trial_run(const trial_site *site, const trial *test) {
   layout plan = {.test = test,
                  .rank = cot_comm_rank(site->comm),
                  .size = cot_comm_size(site->comm),
+                 .any_order = !test->exact && strcmp(cot_comm_backend(site->comm), "shm") != 0,
                  .element = cot_dtype_size(test->dtype)};
   lay_out(&plan);
   placement at = place(&plan);

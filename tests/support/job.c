@@ -162,6 +162,9 @@ static _Noreturn void run_process(runner first, int count) {
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
   for (size_t i = 0; i < LENGTH_OF(faults); i++) signal(faults[i], SIG_DFL);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const char *hosts = first.plan->hosts;
+  size_t process = (size_t)first.self.rank / max_size(1, (size_t)first.plan->threads);
+  if (hosts) setenv("COTERIE_HOST_ID", (char[]){hosts[process % strlen(hosts)], 0}, 1);
   for (int i = count - 1; i >= 0; i--) {
     runners[i] = first;
     runners[i].self.rank += i;
@@ -192,6 +195,19 @@ static const char *reap(pid_t *children, int count, bool killable, const char *t
   return !trouble && atomic_load(&board->failed) ? "a rank failed" : trouble;
 }
 
+const char *job_free_address(void) {
+  static int holder = -1;
+  static char address[32];
+  if (holder >= 0) close(holder);
+  holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  struct sockaddr_in own = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+  assert_int_equal(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+  assert_int_equal(bind(holder, (struct sockaddr *)&own, sizeof own), 0);
+  assert_int_equal(getsockname(holder, (struct sockaddr *)&own, &(socklen_t){sizeof own}), 0);
+  snprintf(address, sizeof address, "127.0.0.1:%d", ntohs(own.sin_port));
+  return address;
+}
+
 job_board *job_run(job plan, void (*body)(job_rank *self)) {
   if (!board) board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   assert_true(board != MAP_FAILED && plan.size <= JOB_MOST_RANKS);
@@ -200,6 +216,8 @@ job_board *job_run(job plan, void (*body)(job_rank *self)) {
       .plan = &plan, .body = body, .self = {.size = plan.size, .argument = plan.argument, .board = board}};
   first.self.options = (cot_comm_options){.struct_size = sizeof(cot_comm_options),
                                           .timeout = plan.timeout > 0 ? plan.timeout : 60};
+  first.self.options.backend = plan.backend;
+  if (plan.hosts) first.self.options.address = job_free_address();
   assert_ok(cot_clique_id_create(&first.self.id));
 
   int threads = plan.threads ? plan.threads : 1;

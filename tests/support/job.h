@@ -34,6 +34,10 @@ typedef struct {
   double timeout;  // the communicator's; default 60
   bool unjoined;   // the ranks make their own communicators
   bool killable;   // a process that ends by SIGKILL has not failed
+  // Optional: pretend hosts, which meet on the loopback interface. It has a letter for each process, and
+  // repeats.
+  const char *hosts;
+  const char *backend;
   const void *argument;
   // Optional. Runs in the test's own process while the ranks do, and returns NULL or what went wrong.
   const char *(*meddle)(job_board *board, const void *argument);
@@ -41,6 +45,9 @@ typedef struct {
 
 // Fails the test unless every process ends well in time. The board lasts until the next job.
 job_board *job_run(job plan, void (*body)(job_rank *self));
+
+// An address on the loopback interface that is kept free until the next call.
+const char *job_free_address(void);
 
 // These are for a rank, where cmocka's assertions cannot be used.
 _Noreturn void job_fail(const char *file, int line, const char *format, ...) PRINTF_LIKE(3);

@@ -256,6 +256,24 @@ void reference_fill(cot_dtype dtype, void *out, size_t count, uint64_t seed) {
   }
 }
 
+void reference_fill_exact(cot_dtype dtype, cot_reduction reduction, void *out, size_t count, uint64_t seed,
+                          int source, int sources) {
+  reference_fill(dtype, out, count, seed);
+  cot_dtype part = part_of(dtype);
+  if (dtype_table[part].family != DTYPE_FLOAT || reduction == COT_MIN || reduction == COT_MAX) return;
+  const float_format *format = &formats[part];
+  uint64_t twice = UINT64_C(1) << format->fraction_bits;
+  // A sum has at most 8 terms of 1 or -1, which even f8e5m2 adds exactly. Complex factors are 1 + 2i or its
+  // negative, whose powers have no part that is zero, with a sign that would depend on the order.
+  size_t stride = reduction == COT_PROD ? 1 : ((size_t)sources + 7) / 8;
+  for (size_t i = 0; i < count * parts_in(dtype); i++) {
+    uint64_t random = scramble(seed + (reduction == COT_PROD ? i / parts_in(dtype) : i));
+    uint64_t bits = (random & 1 ? sign_of(format) : 0) | (uint64_t)bias_of(format) * twice;
+    if (reduction == COT_PROD && i % parts_in(dtype)) bits += twice;
+    put_bits(part, out, i, (i + (size_t)source) % stride ? 0 : bits);
+  }
+}
+
 size_t reference_first_difference(cot_dtype dtype, const void *a, const void *b, size_t count) {
   if (count == 0 || memcmp(a, b, count * dtype_table[dtype].size) == 0) return count;
   cot_dtype part = part_of(dtype);

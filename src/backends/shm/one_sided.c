@@ -1,10 +1,9 @@
 // Put, get and signals: plain loads and stores in the peers' parts of symmetric memory.
 #include "backends/shm/one_sided.h"
 
-#include <inttypes.h>
-
 #include "backends/shm/copy.h"
 #include "backends/shm/symmetric.h"
+#include "backends/signals.h"
 #include "bootstrap/diagnosis.h"
 
 // What a thread remembers, so that the usual access takes no lock.
@@ -118,10 +117,7 @@ static inline bell *unmet(void *context) {
 }
 
 static void describe_wait(signal_waiter *waiter, text *out) {
-  static const char *const symbols[] = {
-      [COT_EQ] = "==", [COT_NE] = "!=", [COT_LT] = "<", [COT_LE] = "<=", [COT_GT] = ">", [COT_GE] = ">="};
-  text_append(out, "signal_wait(%s %" PRIu64 ", now %" PRIu64 ")", symbols[waiter->access->comparison],
-              waiter->access->value, signal_value(waiter));
+  signal_describe_wait(waiter->access, signal_value(waiter), out);
 }
 
 static cot_status check(void *context) {

@@ -16,14 +16,17 @@ static uint64_t amount_expected(const collective *call, int from) {
   return call->op == OP_RAGGED_ALL_TO_ALL ? call->ragged.recv_counts[from] : call->permute.source == from;
 }
 
-static cot_status disagree(const collective *call, int from, int to, uint64_t sent) {
+static cot_status disagree(const group_table *table, const collective *call, int from, int to,
+                           uint64_t sent) {
+  int giver = table->members[from].name;
+  int taker = table->members[to].name;
   text name = {0};
   call_describe(&call->signature, &name);
   text gives = {0};
   text takes = {0};
   if (call->op == OP_RAGGED_ALL_TO_ALL) {
-    text_append(&gives, "sending %" PRIu64 " elements to rank %d", sent, to);
-    text_append(&takes, "expecting %" PRIu64 " from rank %d", amount_expected(call, from), from);
+    text_append(&gives, "sending %" PRIu64 " elements to rank %d", sent, taker);
+    text_append(&takes, "expecting %" PRIu64 " from rank %d", amount_expected(call, from), giver);
   } else {
     text_append(&gives, "%s rank %d as a target", sent ? "with" : "without", to);
     if (call->permute.source == COT_NO_RANK) {
@@ -33,7 +36,7 @@ static cot_status disagree(const collective *call, int from, int to, uint64_t se
     }
   }
   return FAIL(COT_MISMATCH, "call %" PRIu64 ": rank %d called %s %s, rank %d called %s %s",
-              call->signature.number, from, name.chars, gives.chars, to, name.chars, takes.chars);
+              call->signature.number, giver, name.chars, gives.chars, taker, name.chars, takes.chars);
 }
 
 cot_status pairing_explain(shm_endpoint *shm, const collective *call) {
@@ -43,7 +46,7 @@ cot_status pairing_explain(shm_endpoint *shm, const collective *call) {
   TRY(step_take(shm));
   for (int from = 0; from < shm->size; from++) {
     uint64_t sent = ((const uint64_t *)staging_block(shm, from))[shm->rank];
-    if (sent != amount_expected(call, from)) return disagree(call, from, shm->rank, sent);
+    if (sent != amount_expected(call, from)) return disagree(shm->group.table, call, from, shm->rank, sent);
   }
   // The rank that finds the pair fails the group instead of taking this step.
   TRY(step_take(shm));

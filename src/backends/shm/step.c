@@ -58,7 +58,7 @@ cot_status step_vote(shm_endpoint *shm, uint64_t answer, int *objector) {
 // Says what the rank did as call `number`. If its slot shows a later call, that one was refused.
 static void describe_side(const shm_endpoint *shm, int rank, uint64_t number, text *out) {
   const call_signature *published = &step_slot(shm, rank)->call;
-  text_append(out, "rank %d called ", rank);
+  text_append(out, "rank %d called ", member_name(shm->group.table, rank));
   if (published->number != number) {
     call_signature refused;
     if (history_find(&shm->group.table->members[rank].calls, number + 1, &refused) &&
@@ -87,7 +87,7 @@ cot_status step_explain_mismatch(const shm_endpoint *shm) {
   call_signature earlier;
   const history *calls = &shm->group.table->members[peer].calls;
   if (history_find(calls, number, &earlier)) {
-    text_append(&message, "; before that, rank %d had called ", peer);
+    text_append(&message, "; before that, rank %d had called ", member_name(shm->group.table, peer));
     history_quote(calls, number, QUOTED_CALLS, &message);
   }
   return FAIL(COT_MISMATCH, "%s", message.chars);

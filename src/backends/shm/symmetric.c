@@ -60,7 +60,7 @@ static cot_status agree(shm_endpoint *shm, cot_status status, failure *refusal) 
   staging_advance(shm);
   if (status != COT_OK) {
     failure_capture((failure *)staging_block(shm, shm->rank),
-                    FAIL(status, "alloc failed on rank %d: %s", shm->rank, cot_last_error()));
+                    FAIL(status, "alloc failed on rank %d: %s", shm->group.self->name, cot_last_error()));
   }
   int objector = COT_NO_RANK;
   TRY(step_vote(shm, status, &objector));

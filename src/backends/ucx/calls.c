@@ -1,0 +1,378 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/ucx/party.h"
+#include "base/clock.h"
+
+enum {
+  QUANTUM_BYTES = 1 << 20,
+  WINDOW_BYTES = 2 * QUANTUM_BYTES,
+  FIRST_PROBE_NANOSECONDS = 10000000,
+  LONGEST_PROBE_GAP_NANOSECONDS = 250000000,
+  QUOTED_CALLS = 3,
+};
+
+void calls_prepare(party *self) {
+  self->call.latest.kind = OP_BARRIER;
+  self->call.asked_rank = COT_NO_RANK;
+}
+
+void calls_free(party *self) {
+  for (int rank = 0; rank < self->size; rank++) frame_clear(&self->peers[rank].flow.early);
+  schedule_free(&self->call.plan);
+}
+
+// ---- Mismatches.
+
+static call_signature own_call(const party *self, uint64_t number) {
+  call_signature found;
+  return history_find(&self->call.log, number + 1, &found) && found.number == number ? found
+                                                                                     : (call_signature){0};
+}
+
+static void describe_side(int rank, const call_signature *call, uint64_t number, text *out) {
+  text_append(out, "rank %d called ", rank);
+  if (call->number != number) text_append(out, "something else, or was refused for its arguments");
+  if (call->number > number) text_append(out, ", and as call %" PRIu64 " ", call->number);
+  if (call->number >= number) call_describe(call, out);
+}
+
+// `theirs` is what `peer` did as call `number` or, if that is not known, later. `detail` is for equal calls.
+static COLD cot_status mismatch(const party *self, uint64_t number, int peer, call_signature theirs,
+                                const char *detail) {
+  call_signature ours = own_call(self, number);
+  text message = {0};
+  text_append(&message, "call %" PRIu64 ": ", number);
+  bool first = self->rank < peer;
+  describe_side(first ? self->rank : peer, first ? &ours : &theirs, number, &message);
+  text_append(&message, ", ");
+  describe_side(first ? peer : self->rank, first ? &theirs : &ours, number, &message);
+  if (call_equal(&ours, &theirs)) text_append(&message, ", but rank %d %s rank %d", self->rank, detail, peer);
+  call_signature earlier;
+  if (history_find(&self->call.log, number, &earlier)) {
+    text_append(&message, "; before that, rank %d had called ", self->rank);
+    history_quote(&self->call.log, number, QUOTED_CALLS, &message);
+  }
+  return FAIL(COT_MISMATCH, "%s", message.chars);
+}
+
+// Fails if the frame belongs to a call that is over here, or to another version of the present one.
+static cot_status check_arrival(const party *self, const frame_header *header) {
+  const call_state *call = &self->call;
+  if (header->call.number > call->latest.number ||
+      (!call->finished && call_equal(&header->call, &call->latest)))
+    return COT_OK;
+  return mismatch(self, header->call.number, header->rank, header->call, "was not expecting what came from");
+}
+
+static cot_status check_early(const party *self) {
+  for (int rank = 0; self->call.early_count && rank < self->size; rank++) {
+    const frame *first = self->peers[rank].flow.early.first;
+    if (first) TRY(check_arrival(self, &first->header));
+  }
+  return COT_OK;
+}
+
+// ---- Moving data.
+
+static uint64_t weight(size_t bytes) { return sizeof(frame) + bytes; }
+
+static cot_status use(party *self, const move *next, const frame_header *header, const char *data,
+                      size_t bytes) {
+  call_state *call = &self->call;
+  if (UNLIKELY(!call_equal(&header->call, &call->latest)))
+    return mismatch(self, call->latest.number, header->rank, header->call, "");
+  if (UNLIKELY(header->message_bytes != next->bytes || bytes > next->bytes - call->plan.receives.moved)) {
+    text detail = {0};
+    text_append(&detail, "expects %zu bytes and gets %" PRIu64 " from", next->bytes, header->message_bytes);
+    return mismatch(self, call->latest.number, header->rank, header->call, detail.chars);
+  }
+  if (UNLIKELY(header->chain != call->chain)) {
+    text calls = {0};
+    history_quote(&call->log, call->latest.number, QUOTED_CALLS, &calls);
+    return FAIL(COT_MISMATCH,
+                "rank %d and rank %d made different calls before call %" PRIu64 "; rank %d had called %s",
+                header->rank, self->rank, call->latest.number, self->rank, calls.chars);
+  }
+  schedule_received(&call->plan, data, bytes);
+  call->moved++;
+  call_flow *flow = &self->peers[header->rank].flow;
+  uint64_t credits = flow->used / QUANTUM_BYTES;
+  flow->used += weight(bytes);
+  if (flow->used / QUANTUM_BYTES > credits)
+    party_send(self, header->rank, (frame_header){.kind = FRAME_CREDIT}, NULL, 0);
+  return COT_OK;
+}
+
+static cot_status receive_data(party *self, const frame_header *header, const char *data, size_t bytes) {
+  call_state *call = &self->call;
+  TRY(check_arrival(self, header));
+  call_flow *flow = &self->peers[header->rank].flow;
+  const move *next = call->running && !flow->early.first ? schedule_receiving(&call->plan) : NULL;
+  if (next && next->peer == header->rank) return use(self, next, header, data, bytes);
+  frame *kept = frame_copy(header, data, bytes);
+  if (!kept) return FAIL(COT_OUT_OF_MEMORY, "no memory to keep what rank %d has sent", header->rank);
+  frame_push(&flow->early, kept);
+  call->early_count++;
+  return COT_OK;
+}
+
+static bool send_piece(party *self) {
+  call_state *call = &self->call;
+  const move *next = schedule_sending(&call->plan);
+  if (!next) return false;
+  call_flow *flow = &self->peers[next->peer].flow;
+  if (flow->sent - flow->credits * QUANTUM_BYTES >= WINDOW_BYTES || !party_has_room(self, next->peer) ||
+      self->peers[next->peer].left)
+    return false;
+  size_t at = call->plan.sends.moved;
+  size_t bytes = min_size(next->bytes - at, FRAME_BYTES);
+  frame_header header = {
+      .kind = FRAME_DATA, .call = call->latest, .chain = call->chain, .message_bytes = next->bytes};
+  flow->last_frame = party_send(self, next->peer, header, bytes ? next->from + at : NULL, bytes);
+  flow->sent += weight(bytes);
+  schedule_sent(&call->plan, bytes);
+  call->moved++;
+  return true;
+}
+
+// A credit that reached this process after its end would make the kernel discard what it had yet to send.
+static bool settled(const party *self, int rank) {
+  const call_flow *flow = &self->peers[rank].flow;
+  return party_sent(self, rank, flow->last_frame) &&
+         (flow->credits == flow->sent / QUANTUM_BYTES || party_gone(self, rank));
+}
+
+cot_status calls_turn(party *self, bool *happened) {
+  call_state *call = &self->call;
+  if (!call->running) return COT_OK;
+  schedule *plan = &call->plan;
+  // One piece each way, so that sending and receiving take turns while their data is in the cache.
+  size_t steps = call->moved + plan->receives.done + call->settled;
+  send_piece(self);
+  const move *next = schedule_receiving(plan);
+  frame *early = next ? frame_pop(&self->peers[next->peer].flow.early) : NULL;
+  if (early) {
+    call->early_count--;
+    cot_status status = use(self, next, &early->header, early->data, early->bytes);
+    free(early);
+    TRY(status);
+  }
+  while (call->settled < plan->sends.done && settled(self, plan->sends.moves[call->settled].peer))
+    call->settled++;
+  call->running = !schedule_done(plan) || call->settled < plan->sends.count;
+  *happened |= !call->running || steps != call->moved + plan->receives.done + call->settled;
+  return COT_OK;
+}
+
+// ---- Stalls.
+
+// The rank whose data is needed next, and the rank that must take this one's; each may be COT_NO_RANK.
+static int awaited_source(party *self) {
+  const move *next = self->call.running ? schedule_receiving(&self->call.plan) : NULL;
+  return next && !self->peers[next->peer].flow.early.first ? next->peer : COT_NO_RANK;
+}
+
+static int awaited_target(const party *self) {
+  const call_state *call = &self->call;
+  const move *next = schedule_sending(&call->plan);
+  if (!next && call->settled < call->plan.sends.done) next = &call->plan.sends.moves[call->settled];
+  return next ? next->peer : COT_NO_RANK;
+}
+
+static int awaited(party *self) {
+  int source = awaited_source(self);
+  return source != COT_NO_RANK ? source : awaited_target(self);
+}
+
+static bool stalled(const call_state *call) {
+  return call->running && call->asked_rank != COT_NO_RANK && call->stall_moved == call->moved;
+}
+
+static void blame(const party *self, whereabouts *out) {
+  const call_state *call = &self->call;
+  bool silent = call->unanswered > 1 || !call->answered;
+  out->culprit = silent ? call->asked_rank : call->answer.culprit;
+  out->culprit_silent = silent || call->answer.culprit_silent;
+  out->culprit_finished = call->answer.culprit_finished;
+  out->culprit_latest = call->answer.culprit_latest;
+}
+
+static void answer_probe(party *self, const frame_header *header) {
+  const call_state *call = &self->call;
+  whereabouts own = {.latest = call->latest,
+                     .asked = own_call(self, header->call.number),
+                     .moved = call->moved,
+                     .finished = call->finished,
+                     .culprit = self->rank,
+                     .culprit_finished = call->finished,
+                     .culprit_latest = call->latest};
+  if (stalled(call) && (call->answered || call->unanswered > 1)) blame(self, &own);
+  party_send(self, header->rank, (frame_header){.kind = FRAME_WHEREABOUTS}, &own, sizeof own);
+}
+
+// The answer comes behind all that the peer had sent, so if it is past this call, nothing more will come.
+static cot_status read_answer(party *self, int peer, const whereabouts *theirs) {
+  call_state *call = &self->call;
+  if (!call->running) return COT_OK;
+  uint64_t number = call->latest.number;
+  bool same = theirs->latest.number == number;
+  bool past = theirs->latest.number > number || (same && theirs->finished);
+  if ((same && !call_equal(&theirs->latest, &call->latest)) || (past && awaited_source(self) == peer))
+    return mismatch(self, number, peer, theirs->asked.number == number ? theirs->asked : theirs->latest,
+                    "expects data, and none comes from");
+  if (peer != call->asked_rank) return COT_OK;
+  call->stirs += same && call->answered && theirs->moved != call->answer.moved;
+  call->answer = *theirs;
+  call->answered = true;
+  call->unanswered = 0;
+  return COT_OK;
+}
+
+cot_status calls_receive(party *self, const frame_header *header, const char *data, size_t bytes) {
+  if (header->kind == FRAME_DATA) return receive_data(self, header, data, bytes);
+  if (header->kind == FRAME_CREDIT) self->peers[header->rank].flow.credits++;
+  if (header->kind == FRAME_PROBE) answer_probe(self, header);
+  whereabouts theirs;
+  if (header->kind != FRAME_WHEREABOUTS || bytes != sizeof theirs) return COT_OK;
+  memcpy(&theirs, data, sizeof theirs);
+  return read_answer(self, header->rank, &theirs);
+}
+
+static void describe_call(const party *self, text *out) {
+  if (self->call.latest.number == 0) {
+    text_append(out, "set-up");
+    return;
+  }
+  text_append(out, "call %" PRIu64 ", ", self->call.latest.number);
+  call_describe(&self->call.latest, out);
+}
+
+static cot_status check_peer(party *self, int rank) {
+  if (rank == COT_NO_RANK || !party_gone(self, rank)) return COT_OK;
+  text name = {0};
+  describe_call(self, &name);
+  party_check_source(self, rank);
+  return FAIL(COT_PEER_LOST, "%s: %s", name.chars, cot_last_error());
+}
+
+static cot_status check_stall(party *self, void *context) {
+  (void)context;
+  call_state *call = &self->call;
+  TRY(check_peer(self, awaited_source(self)));
+  TRY(check_peer(self, awaited_target(self)));
+  int rank = awaited(self);
+  int64_t now = clock_nanoseconds();
+  if (!stalled(call) || rank != call->asked_rank) {
+    call->stall_moved = call->moved;
+    call->asked_rank = rank;
+    call->probe_gap = FIRST_PROBE_NANOSECONDS;
+    call->next_probe = now + call->probe_gap;
+    call->unanswered = 0;
+    call->answered = false;
+  }
+  if (rank == COT_NO_RANK || now < call->next_probe) return COT_OK;
+  // A peer that has stopped is not sent an endless queue of these.
+  if (call->unanswered < 2)
+    party_send(self, rank, (frame_header){.kind = FRAME_PROBE, .call = call->latest}, NULL, 0);
+  call->unanswered += call->unanswered < 2;
+  if (call->probe_gap < LONGEST_PROBE_GAP_NANOSECONDS) call->probe_gap += call->probe_gap / 4;
+  call->next_probe = now + call->probe_gap;
+  return COT_OK;
+}
+
+static void describe_stall(party *self, void *context, text *out) {
+  (void)context;
+  describe_call(self, out);
+  if (!stalled(&self->call)) return;
+  whereabouts verdict;
+  blame(self, &verdict);
+  text_append(out, "%s is missing ", self->call.latest.number ? "," : "");
+  party_name(self, verdict.culprit, out);
+  if (verdict.culprit_silent) {
+    text_append(out, ", which does not answer: it is stopped, or the link to it is cut");
+  } else if (verdict.culprit_latest.number == 0) {
+    text_append(out, ", which has made no call");
+  } else {
+    text_append(out, ", which %s call %" PRIu64 ", ", verdict.culprit_finished ? "last finished" : "is in",
+                verdict.culprit_latest.number);
+    call_describe(&verdict.culprit_latest, out);
+  }
+}
+
+// ---- A call, as its caller sees it.
+
+cot_status calls_begin(party *self, const call_signature *signature) {
+  TRY(party_status(self));
+  call_state *call = &self->call;
+  hub_lock(self->hub);
+  history_begin(&call->log, signature);
+  call->latest = *signature;
+  call->finished = false;
+  const uint64_t words[] = {signature->number, signature->count, signature->kind};
+  for (size_t i = 0; i < LENGTH_OF(words); i++) {
+    call->chain = (call->chain ^ words[i]) * 0x9e3779b97f4a7c15;
+    call->chain ^= call->chain >> 29;
+  }
+  cot_status status = check_early(self);
+  if (status != COT_OK) party_fail(self, status);
+  hub_unlock(self->hub);
+  return party_status(self);
+}
+
+cot_status calls_end(party *self, cot_status status) {
+  call_state *call = &self->call;
+  if (status != COT_OK) party_fail(self, status);
+  hub_lock(self->hub);
+  call->running = false;
+  call->finished = true;
+  history_finish(&call->log, call->latest.number);
+  if (status == COT_OK && (status = check_early(self)) != COT_OK) party_fail(self, status);
+  // The process may end as soon as the call returns, and its peers should hear why.
+  if (status != COT_OK) hub_turn(self->hub, false);
+  hub_unlock(self->hub);
+  return status == COT_OK ? COT_OK : party_status(self);
+}
+
+void calls_launch(party *self, bool loose) {
+  call_state *call = &self->call;
+  hub_lock(self->hub);
+  for (size_t i = 0; loose && i < call->plan.sends.count; i++)
+    self->peers[call->plan.sends.moves[i].peer].unflushed = true;
+  call->running = true;
+  call->settled = 0;
+  call->asked_rank = COT_NO_RANK;
+  self->hub->visits++;
+  party_turn(self, false);
+  hub_unlock(self->hub);
+}
+
+static bool over(party *self, void *context) { return (void)context, !self->call.running; }
+
+static uint64_t progress(party *self, void *context) {
+  return (void)context, self->call.moved + self->call.stirs;
+}
+
+// A rank that has sent its part may go on to leave the parent, so only the awaited one is asked after.
+static cot_status check_set_up(party *self, void *context) {
+  const invitation *invited = context;
+  if (!invited) return COT_OK;
+  TRY(invitation_check(invited, COT_NO_RANK));
+  hub_lock(self->hub);
+  int rank = awaited_source(self);
+  uint64_t moved = self->call.moved;
+  hub_unlock(self->hub);
+  failure verdict = {COT_OK, ""};
+  if (rank != COT_NO_RANK && invited->check_absent)
+    failure_capture(&verdict, invited->check_absent(invited->context, rank));
+  hub_lock(self->hub);
+  bool still_awaited = moved == self->call.moved && rank == awaited_source(self);
+  hub_unlock(self->hub);
+  return still_awaited ? failure_raise(&verdict) : COT_OK;
+}
+
+cot_status calls_await(party *self, double timeout, const invitation *set_up) {
+  static const party_wait_kind for_plan = {over, check_stall, check_set_up, progress, describe_stall, false};
+  return party_await(self, &for_plan, (void *)set_up, timeout);
+}

@@ -1,0 +1,15 @@
+// Where a rank is, as it tells the ranks of other hosts.
+#pragma once
+
+#include "bootstrap/invitation.h"
+
+// The three numbers are equal for ranks that share what each names.
+typedef struct {
+  uint64_t machine;  // a running kernel, and so its cores
+  uint64_t network;  // that and a network namespace, and so the loopback interface
+  uint64_t host;     // that, a user and COTERIE_HOST_ID, and so a meeting socket and memory
+  int32_t pid;
+  char name[44];  // for messages; may lack its terminating zero
+} host_card;
+
+host_card host_own_card(void);

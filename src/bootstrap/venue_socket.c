@@ -1,0 +1,160 @@
+// A rank other than 0 at the meeting address. It keeps calling until rank 0 is there.
+#include "bootstrap/venue_socket.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/process.h"
+#include "bootstrap/group.h"
+
+#define VERDICT_SECONDS 0.5
+
+typedef enum { DIALLING, CHALLENGED, GREETED, ADMITTED } call_stage;
+
+typedef struct {
+  venue base;
+  const invitation *invited;
+  struct addrinfo *addresses;
+  const struct addrinfo *next_address;
+  tcp_line line;
+  call_stage stage;
+  int error;  // the last
+  int pause_milliseconds;
+  secret challenge, proof;
+  greeting hello;
+  failure trouble;
+  bell unused;
+} visit;
+
+static void dial(visit *self) {
+  const struct addrinfo *to = self->next_address ? self->next_address : self->addresses;
+  self->next_address = to->ai_next;
+  self->line = (tcp_line){
+      .socket = tcp_connect(to), .input = (char *)&self->challenge, .input_left = sizeof self->challenge};
+  if (self->line.socket < 0) self->error = errno;
+  if (self->line.socket >= 0) self->stage = CHALLENGED;
+}
+
+static cot_status greet(visit *self) {
+  const invitation *invited = self->invited;
+  self->hello = (greeting){.version = GROUP_VERSION, .rank = invited->rank, .size = invited->size};
+  TRY(process_random(&self->hello.challenge, sizeof self->hello.challenge));
+  self->hello.proof = venue_proof(&invited->key, "caller", &self->challenge, &self->hello);
+  self->line = (tcp_line){self->line.socket, (const char *)&self->hello, sizeof self->hello,
+                          (char *)&self->proof, sizeof self->proof};
+  self->stage = GREETED;
+  return COT_OK;
+}
+
+static cot_status check_proof(visit *self) {
+  const invitation *invited = self->invited;
+  secret expected = venue_proof(&invited->key, "rank 0", &self->challenge, &self->hello);
+  self->stage = ADMITTED;
+  if (secret_equal(&expected, &self->proof)) return COT_OK;
+  return FAIL(COT_INVALID_ARGUMENT,
+              "set-up: whoever listens at %.200s (%s) is not rank 0 of this job. All ranks need the same "
+              "COTERIE_TOKEN or clique id",
+              invited->address, invited->address_source);
+}
+
+static void work(void *context, int milliseconds) {
+  visit *self = context;
+  if (self->stage == DIALLING) {
+    poll(NULL, 0, self->pause_milliseconds < milliseconds ? self->pause_milliseconds++ : milliseconds);
+    dial(self);
+    return;
+  }
+  struct pollfd watched = tcp_watch(&self->line);
+  poll(&watched, 1, milliseconds);
+  int error = tcp_move(&self->line);
+  if (error && self->stage == ADMITTED) {
+    failure_capture(&self->trouble,
+                    FAIL(COT_PEER_LOST, "rank 0, at %.200s, has died, exited or given up during set-up",
+                         self->invited->address));
+  } else if (error) {
+    self->error = error;
+    self->stage = DIALLING;
+    tcp_hang_up(&self->line);
+  } else if (!self->line.input_left && self->stage != ADMITTED) {
+    failure_capture(&self->trouble, self->stage == CHALLENGED ? greet(self) : check_proof(self));
+  }
+}
+
+static bell *pending(void *context) {
+  visit *self = context;
+  return self->trouble.status == COT_OK && (self->stage != ADMITTED || self->line.input_left) ? &self->unused
+                                                                                              : NULL;
+}
+
+static cot_status check(void *context) { return invitation_check(((visit *)context)->invited, 0); }
+
+static void describe(void *context, text *out) {
+  const visit *self = context;
+  const invitation *invited = self->invited;
+  text_append(out, "set-up is missing rank 0, which does not answer at %.200s", invited->address);
+  if (self->stage == ADMITTED) return;
+  if (self->error) text_append(out, " (%s)", strerrordesc_np(self->error));
+  text_append(out, ". %s must be an address of its host that this one can reach", invited->address_source);
+}
+
+// Rank 0 knows who is missing, so it speaks for those that it has admitted.
+static bool claim_warning(void *context) { return ((visit *)context)->stage != ADMITTED; }
+
+static cot_status await(visit *self, double timeout) {
+  static const wait_kind for_rank_0 = {.pending = pending,
+                                       .check = check,
+                                       .describe = describe,
+                                       .claim_warning = claim_warning,
+                                       .sleep = work};
+  TRY(wait_until(&for_rank_0, self, (wait_limits){.timeout = timeout}));
+  return failure_raise(&self->trouble);
+}
+
+static cot_status exchange(venue *base, const void *own, size_t bytes, void *all) {
+  visit *self = (visit *)base;
+  double timeout = self->invited->limits.timeout;
+  failure verdict = {COT_OK, ""};
+  self->line = (tcp_line){self->line.socket, own, bytes, (char *)&verdict, sizeof verdict};
+  failure outcome;
+  failure_capture(&outcome, await(self, timeout));
+  if (outcome.status == COT_TIMEOUT && send(self->line.socket, "", 1, MSG_NOSIGNAL) == 1)
+    await(self, VERDICT_SECONDS);
+  verdict.message[sizeof verdict.message - 1] = 0;
+  if (!self->line.input_left) TRY(failure_raise(&verdict));
+  TRY(failure_raise(&outcome));
+  self->line = (tcp_line){
+      .socket = self->line.socket, .input = all, .input_left = (size_t)self->invited->size * bytes};
+  return await(self, timeout);
+}
+
+static void close_venue(venue *base) {
+  visit *self = (visit *)base;
+  tcp_hang_up(&self->line);
+  freeaddrinfo(self->addresses);
+  free(self);
+}
+
+cot_status venue_open_socket(const invitation *invited, venue **out) {
+  struct addrinfo *addresses = NULL;
+  TRY(tcp_resolve(invited->address, invited->address_source, &addresses));
+  visit *self = invited->rank == 0 ? NULL : malloc(sizeof *self);
+  if (!self) {
+    cot_status status = invited->rank == 0 ? venue_listen(invited, addresses, out)
+                                           : FAIL(COT_OUT_OF_MEMORY, "no memory for set-up");
+    freeaddrinfo(addresses);
+    return status;
+  }
+  *self = (visit){.base = {.exchange = exchange, .close = close_venue},
+                  .invited = invited,
+                  .addresses = addresses,
+                  .line.socket = -1};
+  cot_status status = await(self, invited->limits.timeout);
+  if (status != COT_OK) {
+    close_venue(&self->base);
+    return status;
+  }
+  tcp_interface(self->line.socket, self->base.interface);
+  *out = &self->base;
+  return COT_OK;
+}
