@@ -7,6 +7,7 @@
 #   make gpu-check  run the GPU tests and timings on this machine's GPUs; needs only a C compiler
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
+#   make compare-hosts  race Open MPI and Gloo between two network namespaces; needs root
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
 #   make install    install under PREFIX
 
@@ -23,7 +24,7 @@ export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all run test chaos gpu-check lint fuzz compare install clean configure-tests require-tests
+.PHONY: all run test chaos gpu-check lint fuzz compare compare-hosts install clean configure-tests require-tests
 
 all:
 	@bash scripts/require build
@@ -37,7 +38,7 @@ configure-tests: $(NVIDIA)/installed | require-tests
 	$(configure) -DBUILD_TESTING=ON -DCOTERIE_NVIDIA=$(abspath $(NVIDIA))
 
 require-tests:
-	@bash scripts/require build test
+	@bash scripts/require build test hosts
 
 test: configure-tests $(VENV)/installed
 	cmake --build $(BUILD)
@@ -49,6 +50,7 @@ chaos: SEED ?= 1
 chaos: configure-tests
 	cmake --build $(BUILD) --target chaos chaos_timings
 	$(BUILD)/bin/chaos $(FAULTS) $(SEED)
+	$(BUILD)/bin/chaos $$(($(FAULTS) / 4 + 1)) $(SEED) hosts
 	$(BUILD)/bin/chaos_timings
 
 gpu-check:
@@ -67,6 +69,10 @@ lint: configure-tests $(VENV)/installed
 compare: all
 	@bash scripts/require compare
 	@python3 benchmarks/compare.py --build=$(BUILD) $(ARGS)
+
+compare-hosts: all
+	@bash scripts/require compare hosts
+	@python3 benchmarks/compare_hosts.py --build=$(BUILD) $(ARGS)
 
 fuzz:
 	@bash scripts/require build test fuzz

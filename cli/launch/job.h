@@ -7,7 +7,9 @@ enum { JOB_MOST_RANKS = 4096 };
 
 typedef struct {
   char **arguments;  // the program, found through PATH, and its arguments; ends with NULL
-  int size;
+  int size;          // on this host
+  int job_size;      // on all hosts; 0 if there is only this one
+  int first_rank;
   bool keep_going;
   bool pin;
 } job_plan;

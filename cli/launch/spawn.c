@@ -28,13 +28,13 @@ static bool set_number(const char *name, int value) {
   return setenv(name, text, 1) == 0;
 }
 
-static bool set_job_variables(int size) {
+static bool set_job_variables(const job_plan *plan) {
   unsigned char secret[TOKEN_BYTES];
   char token[2 * TOKEN_BYTES + 1];
   if (getentropy(secret, sizeof secret)) return false;
   for (size_t i = 0; i < sizeof secret; i++) snprintf(token + 2 * i, 3, "%02x", secret[i]);
   const char *jax = getenv("COTERIE_JAX");
-  return setenv("COTERIE_TOKEN", token, 1) == 0 && set_number("COTERIE_SIZE", size) &&
+  return setenv("COTERIE_TOKEN", token, !plan->job_size) == 0 && set_number("COTERIE_SIZE", plan->job_size ? plan->job_size : plan->size) &&
          set_number("COTERIE_JAX", !jax || strcmp(jax, "0") != 0);
 }
 
@@ -48,7 +48,7 @@ static void become_rank(const launch *job, int rank, const int streams[2]) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != job->keeper) _exit(EXIT_FAILURE);
   if (dup2(streams[0], STDOUT_FILENO) < 0 || dup2(streams[1], STDERR_FILENO) < 0) return;
-  if ((rank > 0 && !close_input()) || !set_number("COTERIE_RANK", rank)) return;
+  if ((rank > 0 && !close_input()) || !set_number("COTERIE_RANK", job->plan->first_rank + rank)) return;
   if (job->plan->pin) cpus_pin(&job->cpus, rank, job->plan->size);
   setrlimit(RLIMIT_NOFILE, &job->users_limit);
   sigprocmask(SIG_SETMASK, job->mask, NULL);
@@ -80,7 +80,7 @@ static int spawn_rank(const launch *job, int rank, output *sink, pid_t *pid) {
 }
 
 int spawn_ranks(const job_plan *plan, const sigset_t *mask, output *streams, pid_t *pids) {
-  if (!set_job_variables(plan->size)) return command_error("cannot set the job's variables: %m");
+  if (!set_job_variables(plan)) return command_error("cannot set the job's variables: %m");
   launch job = {.plan = plan, .mask = mask, .keeper = getpid()};
   cpus_find(&job.cpus);
   getrlimit(RLIMIT_NOFILE, &job.users_limit);

@@ -71,8 +71,8 @@ static void many_ranks(void **state) {
   on_every_backend(size + 1, size + 1, 24, 1 << 12);
 }
 
-static void on_hosts(const char *backend, const char *hosts, int threads, int trials, size_t most_bytes) {
-  campaign plan = {backend, SANITIZED ? trials / 6 + 1 : trials, most_bytes};
+static void on_hosts(const char *name, const char *hosts, int threads, int trials, size_t most_bytes) {
+  campaign plan = {name, SANITIZED ? trials / 6 + 1 : trials, most_bytes};
   job_run((job){.size = (int)strlen(hosts) * threads,
                 .threads = threads,
                 .hosts = hosts,

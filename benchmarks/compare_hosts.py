@@ -1,0 +1,125 @@
+"""Races Coterie, Open MPI and Gloo over TCP, between two network namespaces that it makes. Needs root."""
+
+import argparse
+import os
+import secrets
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from entrants import ENTRANTS, ROOT, install, output_of, prepare, say
+
+OPERATIONS = "all_reduce,all_gather,reduce_scatter,all_to_all,permute"
+SIZES = "8,1024,16384,262144,4194304,67108864"
+ADDRESSES = ["10.77.0.1", "10.77.0.2"]
+NAMESPACES = [f"coterie-{os.getpid()}-{host}" for host in range(2)]
+
+# Open MPI's stand-in for ssh, which gives each namespace a host name of its own.
+AGENT = f"""#!/bin/sh
+while [ "${{1#-}}" != "$1" ]; do shift; done
+shift
+exec ip netns exec {NAMESPACES[1]} unshare --uts sh -c "hostname second; $*"
+"""
+
+
+@contextmanager
+def two_hosts() -> Iterator[None]:
+    with ExitStack() as made:
+        for name in NAMESPACES:
+            output_of(["ip", "netns", "add", name])
+            made.callback(subprocess.run, ["ip", "netns", "delete", name])
+        pair = ["link0", "type", "veth", "peer", "name", "link0", "netns", NAMESPACES[1]]
+        output_of(["ip", "-n", NAMESPACES[0], "link", "add", *pair])
+        for name, address in zip(NAMESPACES, ADDRESSES, strict=True):
+            output_of(["ip", "-n", name, "address", "add", f"{address}/24", "dev", "link0"])
+            for device in ("lo", "link0"):
+                output_of(["ip", "-n", name, "link", "set", device, "up"])
+        yield
+
+
+def on_hosts(commands: Sequence[tuple[int, Sequence[object]]], variables: Mapping[str, str]) -> str:
+    with ThreadPoolExecutor(len(commands)) as pool:
+        runs = [pool.submit(output_of, ["ip", "netns", "exec", NAMESPACES[host], *words], variables) for host, words in commands]
+        return "".join(run.result() for run in runs)
+
+
+def coterie(build: Path, per_host: int, program: Sequence[object]) -> str:
+    run = [build / "bin/coterie", "run", "--no-pin", "-n", per_host, "--nnodes=2", f"--master-addr={ADDRESSES[0]}"]
+    commands = [(host, [*run, f"--node-rank={host}", *program]) for host in range(2)]
+    return on_hosts(commands, {"COTERIE_TOKEN": secrets.token_hex(16), "COTERIE_TIMEOUT": "60"})
+
+
+def open_mpi(build: Path, per_host: int, crowded: bool, arguments: Sequence[object]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        agent = Path(folder, "agent")
+        agent.write_text(AGENT)
+        agent.chmod(0o700)
+        variables = {**ENTRANTS["openmpi"].variables, "OMPI_MCA_btl": "self,sm,tcp", "PRTE_MCA_plm_ssh_agent": str(agent),
+                     "OMPI_MCA_mpi_yield_when_idle": str(int(crowded)), "OMPI_MCA_btl_tcp_if_include": "link0"}
+        prefix = (build / "peers/openmpi").resolve()
+        hosts = ",".join(f"{address}:{per_host}" for address in ADDRESSES)
+        launcher = [prefix / "bin/mpiexec", "--prefix", prefix, "--host", hosts, "--bind-to", "none", "-n", 2 * per_host]
+        return on_hosts([(0, [*launcher, build / "bin/race_openmpi", *arguments])], variables)
+
+
+def gloo(build: Path, per_host: int, arguments: Sequence[object]) -> str:
+    program = [build / "peers/torch/bin/python", ROOT / "benchmarks/race_gloo.py", *arguments]
+    commands = [(rank // per_host, ["env", f"RANK={rank}", *program]) for rank in range(2 * per_host)]
+    variables = {"WORLD_SIZE": str(2 * per_host), "GLOO_SOCKET_IFNAME": "link0", "OMP_NUM_THREADS": "1"}
+    return on_hosts(commands, variables)
+
+
+def race(build: Path, entrant: str, per_host: int, seconds: float, cells: Sequence[str]) -> list[float]:
+    """Each cell's time, in microseconds."""
+    cpus = sorted(os.sched_getaffinity(0))
+    crowded = 2 * per_host > len(cpus)
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as lineup:
+        arguments = [lineup.name, "malloc", "crowded" if crowded else ",".join(map(str, cpus)), seconds, *cells]
+        if entrant == "coterie":
+            output = coterie(build, per_host, [build / "bin/race_coterie", *arguments])
+        else:
+            output = gloo(build, per_host, arguments) if entrant == "gloo" else open_mpi(build, per_host, crowded, arguments)
+    return [float(line.split()[3]) / 1000 for line in output.splitlines() if line.startswith("cell ")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--per-host", type=int, default=1, help="ranks on each of the two hosts")
+    parser.add_argument("--peers", default="openmpi,gloo")
+    parser.add_argument("--operations", default=OPERATIONS)
+    parser.add_argument("--sizes", default=SIZES, help="in bytes")
+    parser.add_argument("--passes", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each cell in each pass")
+    options = parser.parse_args()
+    build = options.build.resolve()
+    peers = options.peers.split(",")
+    if not set(peers) <= {"openmpi", "gloo"}:
+        sys.exit("--peers takes openmpi, gloo or both")
+    prepare(build, [ENTRANTS[name] for name in ["coterie", *peers] if name in ENTRANTS])
+    if "gloo" in peers:
+        install(build / "peers/torch")
+
+    cells = [f"{name}:{size}" for name in options.operations.split(",") for size in options.sizes.split(",")]
+    passes: dict[str, list[list[float]]] = {name: [] for name in ["coterie", *peers]}
+    with two_hosts():
+        for number in range(options.passes):
+            for name, results in passes.items():
+                say(f"Pass {number + 1}: {name}")
+                results.append(race(build, name, options.per_host, options.seconds, cells))
+    times = {name: [statistics.median(cell) for cell in zip(*results, strict=True)] for name, results in passes.items()}
+    print(f"{'microseconds':26}" + "".join(f"{name:>12}" for name in times))
+    for index, cell in enumerate(cells):
+        print(f"{cell:26}" + "".join(f"{each[index]:12.1f}" for each in times.values()))
+    for peer in peers:
+        leads = [theirs / ours for theirs, ours in zip(times[peer], times["coterie"], strict=True)]
+        print(f"Lead over {peer}: {statistics.geometric_mean(leads):.2f} (worst cell {min(leads):.2f})")
+
+
+if __name__ == "__main__":
+    main()
