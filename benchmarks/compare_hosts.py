@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -39,6 +40,9 @@ def two_hosts() -> Iterator[None]:
             output_of(["ip", "-n", name, "address", "add", f"{address}/24", "dev", "link0"])
             for device in ("lo", "link0"):
                 output_of(["ip", "-n", name, "link", "set", device, "up"])
+        for name in NAMESPACES:
+            while "state UP" not in output_of(["ip", "-n", name, "link", "show", "link0"]):
+                time.sleep(0.05)
         yield
 
 

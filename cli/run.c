@@ -38,16 +38,23 @@ static bool has_variable(const char *name) {
 }
 
 static int place_job(const node_options *nodes, job_plan *plan) {
-  if (nodes->count > 1 && nodes->rank < 0) command_misuse("--node-rank is missing: say which host this is, from 0");
-  if (nodes->rank >= nodes->count) command_misuse("--node-rank is %d, but --nnodes is %d", nodes->rank, nodes->count);
+  if (nodes->count > 1 && nodes->rank < 0)
+    command_misuse("--node-rank is missing: say which host this is, from 0");
+  if (nodes->rank >= nodes->count)
+    command_misuse("--node-rank is %d, but --nnodes is %d", nodes->rank, nodes->count);
   if (nodes->port && !nodes->host) command_misuse("--master-port needs --master-addr");
   if (nodes->count == 1) return 0;
   plan->job_size = nodes->count * plan->size;
   plan->first_rank = nodes->rank * plan->size;
-  if (!nodes->host && !has_variable("COTERIE_ADDR")) command_misuse("--master-addr is missing: give an address of host 0, or set COTERIE_ADDR");
-  if (!has_variable("COTERIE_TOKEN")) command_misuse("several hosts need the same secret in COTERIE_TOKEN, such as one from `openssl rand -hex 16`");
+  if (!nodes->host && !has_variable("COTERIE_ADDR"))
+    command_misuse("--master-addr is missing: give an address of host 0, or set COTERIE_ADDR");
+  if (!has_variable("COTERIE_TOKEN"))
+    command_misuse(
+        "several hosts need the same secret in COTERIE_TOKEN, such as one from `openssl rand -hex 16`");
   char *address = NULL;
-  bool failed = nodes->host && (asprintf(&address, "%s:%d", nodes->host, nodes->port ? nodes->port : DEFAULT_PORT) < 0 || setenv("COTERIE_ADDR", address, 1) != 0);
+  bool failed = nodes->host &&
+                (asprintf(&address, "%s:%d", nodes->host, nodes->port ? nodes->port : DEFAULT_PORT) < 0 ||
+                 setenv("COTERIE_ADDR", address, 1) != 0);
   free(address);
   return failed ? command_error("cannot set the job's variables: %m") : 0;
 }
@@ -72,7 +79,10 @@ static int run_main(int argc, char **argv) {
     if (option == KEEP_GOING) plan.keep_going = true;
     if (option == NO_PIN) plan.pin = false;
     if (option == NODES) nodes.count = command_number("--nnodes", optarg, JOB_MOST_RANKS);
-    if (option == NODE_RANK) nodes.rank = strcmp(optarg, "0") == 0 ? 0 : command_number("--node-rank, unless it is 0,", optarg, JOB_MOST_RANKS);
+    if (option == NODE_RANK)
+      nodes.rank = strcmp(optarg, "0") == 0
+                       ? 0
+                       : command_number("--node-rank, unless it is 0,", optarg, JOB_MOST_RANKS);
     if (option == HOST) nodes.host = optarg;
     if (option == PORT) nodes.port = command_number("--master-port", optarg, MOST_PORT);
   }

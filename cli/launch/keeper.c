@@ -51,8 +51,8 @@ static void report_failure(keeper *self, int rank, pid_t pid, int status) {
     snprintf(how, sizeof how, "was killed by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
   bool ending = self->phase == RUNNING && self->running && !self->plan->keep_going;
-  dprintf(output_notes(self->output), "coterie: rank %d (pid %d) %s%s\n", self->plan->first_rank + rank, pid, how,
-          ending ? "; ending the other ranks" : "");
+  dprintf(output_notes(self->output), "coterie: rank %d (pid %d) %s%s\n", self->plan->first_rank + rank, pid,
+          how, ending ? "; ending the other ranks" : "");
 }
 
 static void note_exit(keeper *self, pid_t pid, int status) {

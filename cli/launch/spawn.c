@@ -34,7 +34,8 @@ static bool set_job_variables(const job_plan *plan) {
   if (getentropy(secret, sizeof secret)) return false;
   for (size_t i = 0; i < sizeof secret; i++) snprintf(token + 2 * i, 3, "%02x", secret[i]);
   const char *jax = getenv("COTERIE_JAX");
-  return setenv("COTERIE_TOKEN", token, !plan->job_size) == 0 && set_number("COTERIE_SIZE", plan->job_size ? plan->job_size : plan->size) &&
+  return setenv("COTERIE_TOKEN", token, !plan->job_size) == 0 &&
+         set_number("COTERIE_SIZE", plan->job_size ? plan->job_size : plan->size) &&
          set_number("COTERIE_JAX", !jax || strcmp(jax, "0") != 0);
 }
 

@@ -6,9 +6,9 @@
 
 #include "support/test.h"
 
-#define SAME_FIELD(ours, theirs, field)                                       \
-  do {                                                                        \
-    assert_int_equal(offsetof(ours, field), offsetof(theirs, field));         \
+#define SAME_FIELD(ours, theirs, field)                                   \
+  do {                                                                    \
+    assert_int_equal(offsetof(ours, field), offsetof(theirs, field));     \
     assert_int_equal(sizeof((ours){0}.field), sizeof((theirs){0}.field)); \
   } while (0)
 
@@ -38,24 +38,37 @@ static void structures_match(void **state) {
 static void constants_match(void **state) {
   (void)state;
   static const long pairs[][2] = {
-      {UCX_OK, UCS_OK}, {UCX_LAST_ERROR, UCS_ERR_LAST}, {UCX_CONTEXT_FEATURES, UCP_PARAM_FIELD_FEATURES},
-      {UCX_FEATURE_WAKEUP, UCP_FEATURE_WAKEUP}, {UCX_FEATURE_AM, UCP_FEATURE_AM},
-      {UCX_WORKER_THREAD_MODE, UCP_WORKER_PARAM_FIELD_THREAD_MODE}, {UCX_THREAD_SERIALIZED, UCS_THREAD_MODE_SERIALIZED},
-      {UCX_HANDLER_ID, UCP_AM_HANDLER_PARAM_FIELD_ID}, {UCX_HANDLER_CALLBACK, UCP_AM_HANDLER_PARAM_FIELD_CB},
-      {UCX_HANDLER_ARGUMENT, UCP_AM_HANDLER_PARAM_FIELD_ARG}, {UCX_EP_ADDRESS, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS},
-      {UCX_EP_ERROR_MODE, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE}, {UCX_EP_ERROR_HANDLER, UCP_EP_PARAM_FIELD_ERR_HANDLER},
-      {UCX_ERROR_MODE_PEER, UCP_ERR_HANDLING_MODE_PEER}, {UCX_REQUEST_CALLBACK, UCP_OP_ATTR_FIELD_CALLBACK},
-      {UCX_REQUEST_USER_DATA, UCP_OP_ATTR_FIELD_USER_DATA}, {UCX_REQUEST_FLAGS, UCP_OP_ATTR_FIELD_FLAGS},
-      {UCX_REQUEST_MEMORY_TYPE, UCP_OP_ATTR_FIELD_MEMORY_TYPE}, {UCX_MEMORY_HOST, UCS_MEMORY_TYPE_HOST},
-      {UCX_SEND_EAGER, UCP_AM_SEND_FLAG_EAGER}, {UCX_CLOSE_FORCE, UCP_EP_CLOSE_FLAG_FORCE},
+      {UCX_OK, UCS_OK},
+      {UCX_LAST_ERROR, UCS_ERR_LAST},
+      {UCX_CONTEXT_FEATURES, UCP_PARAM_FIELD_FEATURES},
+      {UCX_FEATURE_WAKEUP, UCP_FEATURE_WAKEUP},
+      {UCX_FEATURE_AM, UCP_FEATURE_AM},
+      {UCX_WORKER_THREAD_MODE, UCP_WORKER_PARAM_FIELD_THREAD_MODE},
+      {UCX_THREAD_SERIALIZED, UCS_THREAD_MODE_SERIALIZED},
+      {UCX_HANDLER_ID, UCP_AM_HANDLER_PARAM_FIELD_ID},
+      {UCX_HANDLER_CALLBACK, UCP_AM_HANDLER_PARAM_FIELD_CB},
+      {UCX_HANDLER_ARGUMENT, UCP_AM_HANDLER_PARAM_FIELD_ARG},
+      {UCX_EP_ADDRESS, UCP_EP_PARAM_FIELD_REMOTE_ADDRESS},
+      {UCX_EP_ERROR_MODE, UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE},
+      {UCX_EP_ERROR_HANDLER, UCP_EP_PARAM_FIELD_ERR_HANDLER},
+      {UCX_ERROR_MODE_PEER, UCP_ERR_HANDLING_MODE_PEER},
+      {UCX_REQUEST_CALLBACK, UCP_OP_ATTR_FIELD_CALLBACK},
+      {UCX_REQUEST_USER_DATA, UCP_OP_ATTR_FIELD_USER_DATA},
+      {UCX_REQUEST_FLAGS, UCP_OP_ATTR_FIELD_FLAGS},
+      {UCX_REQUEST_MEMORY_TYPE, UCP_OP_ATTR_FIELD_MEMORY_TYPE},
+      {UCX_MEMORY_HOST, UCS_MEMORY_TYPE_HOST},
+      {UCX_SEND_EAGER, UCP_AM_SEND_FLAG_EAGER},
+      {UCX_CLOSE_FORCE, UCP_EP_CLOSE_FLAG_FORCE},
   };
   for (size_t i = 0; i < LENGTH_OF(pairs); i++) {
-    if (pairs[i][0] != pairs[i][1]) fail_msg("constant %zu is %ld, but %ld in UCX", i, pairs[i][0], pairs[i][1]);
+    if (pairs[i][0] != pairs[i][1])
+      fail_msg("constant %zu is %ld, but %ld in UCX", i, pairs[i][0], pairs[i][1]);
   }
 }
 
 // Ours have void pointers for UCX's handles, so each is checked by the signature that it was written from.
-#define DECLARED(name, result, ...) assert_true(__builtin_types_compatible_p(__typeof__(name), result(__VA_ARGS__)))
+#define DECLARED(name, result, ...) \
+  assert_true(__builtin_types_compatible_p(__typeof__(name), result(__VA_ARGS__)))
 
 static void prototypes_match(void **state) {
   (void)state;
@@ -63,7 +76,8 @@ static void prototypes_match(void **state) {
   DECLARED(ucp_config_read, ucs_status_t, const char *, const char *, ucp_config_t **);
   DECLARED(ucp_config_modify, ucs_status_t, ucp_config_t *, const char *, const char *);
   DECLARED(ucp_config_release, void, ucp_config_t *);
-  DECLARED(ucp_init_version, ucs_status_t, unsigned, unsigned, const ucp_params_t *, const ucp_config_t *, ucp_context_h *);
+  DECLARED(ucp_init_version, ucs_status_t, unsigned, unsigned, const ucp_params_t *, const ucp_config_t *,
+           ucp_context_h *);
   DECLARED(ucp_cleanup, void, ucp_context_h);
   DECLARED(ucp_worker_create, ucs_status_t, ucp_context_h, const ucp_worker_params_t *, ucp_worker_h *);
   DECLARED(ucp_worker_destroy, void, ucp_worker_h);
@@ -75,16 +89,19 @@ static void prototypes_match(void **state) {
   DECLARED(ucp_worker_set_am_recv_handler, ucs_status_t, ucp_worker_h, const ucp_am_handler_param_t *);
   DECLARED(ucp_ep_create, ucs_status_t, ucp_worker_h, const ucp_ep_params_t *, ucp_ep_h *);
   DECLARED(ucp_ep_close_nbx, void *, ucp_ep_h, const ucp_request_param_t *);
-  DECLARED(ucp_am_send_nbx, void *, ucp_ep_h, unsigned, const void *, size_t, const void *, size_t, const ucp_request_param_t *);
+  DECLARED(ucp_am_send_nbx, void *, ucp_ep_h, unsigned, const void *, size_t, const void *, size_t,
+           const ucp_request_param_t *);
   DECLARED(ucp_request_free, void, void *);
   DECLARED(ucs_status_string, const char *, ucs_status_t);
   DECLARED(ucs_global_opts_set_value, ucs_status_t, const char *, const char *);
-  DECLARED(*(ucp_am_recv_callback_t)0, ucs_status_t, void *, const void *, size_t, void *, size_t, const ucp_am_recv_param_t *);
+  DECLARED(*(ucp_am_recv_callback_t)0, ucs_status_t, void *, const void *, size_t, void *, size_t,
+           const ucp_am_recv_param_t *);
   DECLARED(*(ucp_send_nbx_callback_t)0, void, void *, ucs_status_t, void *);
   DECLARED(*(ucp_err_handler_cb_t)0, void, void *, ucp_ep_h, ucs_status_t);
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(structures_match), cmocka_unit_test(constants_match), cmocka_unit_test(prototypes_match)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(structures_match), cmocka_unit_test(constants_match),
+                                     cmocka_unit_test(prototypes_match)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

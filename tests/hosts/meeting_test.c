@@ -31,7 +31,8 @@ static void meet_among_strangers(job_rank *self) {
     send(call_rank_0(self), garbage, sizeof garbage, MSG_NOSIGNAL);
     cot_clique_id other;
     require_ok(cot_clique_id_create(&other));
-    require_status(cot_comm_create(&other, 3, 1, &self->options, &self->comm), COT_INVALID_ARGUMENT, "127.0.0.1:* is not rank 0 of this job*COTERIE_TOKEN");
+    require_status(cot_comm_create(&other, 3, 1, &self->options, &self->comm), COT_INVALID_ARGUMENT,
+                   "127.0.0.1:* is not rank 0 of this job*COTERIE_TOKEN");
   }
   require_ok(job_join(self));
   require_working(self->comm);
@@ -47,7 +48,8 @@ static void start_by_variables(job_rank *self) {
   setenv(names[0], formatted("%d", self->rank), 1);
   setenv(names[1], "3", 1);
   setenv(names[2], "2", 1);
-  require_status(cot_comm_from_env(NULL, &self->comm), COT_INVALID_ARGUMENT, "spans several hosts*COTERIE_ADDR*COTERIE_TOKEN");
+  require_status(cot_comm_from_env(NULL, &self->comm), COT_INVALID_ARGUMENT,
+                 "spans several hosts*COTERIE_ADDR*COTERIE_TOKEN");
   setenv("COTERIE_ADDR", self->options.address, 1);
   setenv("COTERIE_TOKEN", "a secret", 1);
   if (self->rank == 0) sleep_seconds(0.05);
@@ -61,9 +63,10 @@ static void start_by_variables(job_rank *self) {
 
 static void launchers_need_only_an_address_and_a_token(void **state) {
   (void)state;
-  static const char *const variables[][3] = {{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES"},
-                                             {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-                                             {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}};
+  static const char *const variables[][3] = {
+      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES"},
+      {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"}};
   for (size_t i = 0; i < LENGTH_OF(variables); i++)
     job_run((job){.size = 3, .hosts = "aab", .unjoined = true, .argument = variables[i]}, start_by_variables);
 }
@@ -72,17 +75,21 @@ static void meet_badly(job_rank *self) {
   cot_comm_options brief = self->options;
   brief.timeout = 0.1;
   if (self->rank == 1) {
-    require_status(cot_comm_create(&self->id, 2, 1, &brief, &self->comm), COT_TIMEOUT, "does not answer at 127.0.0.1:* (Connection refused). the address option");
+    require_status(cot_comm_create(&self->id, 2, 1, &brief, &self->comm), COT_TIMEOUT,
+                   "does not answer at 127.0.0.1:* (Connection refused). the address option");
     brief.address = "0.0.0.0:29400";
-    require_status(cot_comm_create(&self->id, 2, 0, &brief, &self->comm), COT_INVALID_ARGUMENT, "must be the one address");
+    require_status(cot_comm_create(&self->id, 2, 0, &brief, &self->comm), COT_INVALID_ARGUMENT,
+                   "must be the one address");
     job_raise(self, 0);
   }
   job_await(self, 0, 1);
-  require_status(cot_comm_create(&self->id, 2 + self->rank, self->rank, &self->options, &self->comm), COT_MISMATCH, "rank 0 gives size 2, but rank 1 gives size 3");
+  require_status(cot_comm_create(&self->id, 2 + self->rank, self->rank, &self->options, &self->comm),
+                 COT_MISMATCH, "rank 0 gives size 2, but rank 1 gives size 3");
   job_raise(self, 1);
   job_await(self, 1, 2);
   if (self->rank == 1) self->options.timeout = 0.5;
-  require_status(cot_comm_create(&self->id, 4, self->rank, &self->options, &self->comm), COT_TIMEOUT, "missing ranks 2, 3 of 4. Rank 0 listens at 127.0.0.1:");
+  require_status(cot_comm_create(&self->id, 4, self->rank, &self->options, &self->comm), COT_TIMEOUT,
+                 "missing ranks 2, 3 of 4. Rank 0 listens at 127.0.0.1:");
   job_raise(self, 2);
   job_await(self, 2, 2);
   self->options.timeout = 60;
@@ -125,7 +132,9 @@ static cot_status get_key(void *context, const char *key, void *value, size_t ca
 
 static void meet_in_store(job_rank *self) {
   self->options.address = NULL;
-  require_ok(cot_store_create(&(cot_store_callbacks){sizeof(cot_store_callbacks), self->board, set_key, get_key, NULL}, &self->options.store));
+  require_ok(cot_store_create(
+      &(cot_store_callbacks){sizeof(cot_store_callbacks), self->board, set_key, get_key, NULL},
+      &self->options.store));
   require_ok(cot_comm_create(NULL, self->size, self->rank, &self->options, &self->comm));
   cot_store_release(self->options.store);
   require(strcmp(cot_comm_backend(self->comm), self->argument) == 0);
@@ -147,8 +156,10 @@ static void one_host_can_ask_for_ucx_without_an_address(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(strangers_do_not_stall_the_job), cmocka_unit_test(launchers_need_only_an_address_and_a_token),
-      cmocka_unit_test(errors_say_what_to_change), cmocka_unit_test(a_store_serves_one_host_or_several),
+      cmocka_unit_test(strangers_do_not_stall_the_job),
+      cmocka_unit_test(launchers_need_only_an_address_and_a_token),
+      cmocka_unit_test(errors_say_what_to_change),
+      cmocka_unit_test(a_store_serves_one_host_or_several),
       cmocka_unit_test(one_host_can_ask_for_ucx_without_an_address),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

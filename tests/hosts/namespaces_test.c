@@ -24,18 +24,23 @@ static void move_in(job_rank *self) {
     require(setns(first, CLONE_NEWNET) == 0 && close(first) == 0);
   }
   if (self->rank == 0) {
-    require(system(formatted("ip link add link0 type veth peer name link0 netns %d", self->board->pids[1])) == 0);
+    require(system(formatted("ip link add link0 type veth peer name link0 netns %d", self->board->pids[1])) ==
+            0);
     job_raise(self, LINKED);
   }
   job_await(self, LINKED, 1);
-  if (self->rank < 2) require(system(formatted("ip address add 10.77.0.%d/24 dev link0 && ip link set link0 up && ip link set lo up", host + 1)) == 0);
+  if (self->rank < 2)
+    require(system(formatted(
+                "ip address add 10.77.0.%d/24 dev link0 && ip link set link0 up && ip link set lo up",
+                host + 1)) == 0);
   job_raise(self, READY);
   job_await(self, READY, self->size);
   // UCX wants to see its interface in /sys, which shows the namespace of whoever mounted it.
   require(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
   require(mount("sysfs", "/sys", "sysfs", 0, NULL) == 0);
   // The kernel takes up to a second to report that the link has come up.
-  for (char state[16] = ""; strncmp(state, "up", 2) != 0; sleep_seconds(0.005)) require(procfs_read(state, sizeof state, "/sys/class/net/link0/operstate"));
+  for (char state[16] = ""; strncmp(state, "up", 2) != 0; sleep_seconds(0.005))
+    require(procfs_read(state, sizeof state, "/sys/class/net/link0/operstate"));
   self->options.address = "10.77.0.1:29400";
   require_ok(job_join(self));
   require(strcmp(cot_comm_backend(self->comm), "tiered") == 0);
@@ -63,11 +68,14 @@ static void conform_and_count(job_rank *self) {
     double before = bytes_sent();
     require_ok(cot_barrier(self->comm, NULL));
     size_t block = LONG_COUNT / (size_t)self->size;
-    require_ok(gathers ? cot_all_gather(self->comm, data + (size_t)self->rank * block, data, block, COT_F32, NULL)
-                       : cot_all_reduce(self->comm, data, data, LONG_COUNT, COT_F32, COT_SUM, NULL));
+    require_ok(gathers
+                   ? cot_all_gather(self->comm, data + (size_t)self->rank * block, data, block, COT_F32, NULL)
+                   : cot_all_reduce(self->comm, data, data, LONG_COUNT, COT_F32, COT_SUM, NULL));
     require_ok(cot_barrier(self->comm, NULL));
     double ratio = (bytes_sent() - before) / (double)(sizeof data >> gathers);
-    if (self->rank == 0) printf("%d ranks, %s: %.4f of the least bytes\n", self->size, gathers ? "all_gather" : "all_reduce", ratio);
+    if (self->rank == 0)
+      printf("%d ranks, %s: %.4f of the least bytes\n", self->size, gathers ? "all_gather" : "all_reduce",
+             ratio);
     require(ratio >= 1 && ratio <= 1.05);
   }
 }
@@ -92,7 +100,8 @@ static void lose_the_link(job_rank *self) {
   require_ok(cot_comm_split(patient, 0, 0, &self->options, &self->comm));
   pthread_t cutter = self->rank == 1 ? job_start_helper(self, cut_link) : 0;
   cot_status status = COT_OK;
-  while (status == COT_OK) status = cot_all_reduce(self->comm, data, data, LONG_COUNT, COT_F32, COT_SUM, NULL);
+  while (status == COT_OK)
+    status = cot_all_reduce(self->comm, data, data, LONG_COUNT, COT_F32, COT_SUM, NULL);
   require_status(status, COT_TIMEOUT, "is missing rank*the link to it is cut");
   if (self->rank == 1) pthread_join(cutter, NULL);
   // Each side carries on by itself.
@@ -110,6 +119,7 @@ static void a_link_cut_in_mid_call_times_out(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(collectives_are_right_and_cross_the_link_once), cmocka_unit_test(a_link_cut_in_mid_call_times_out)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(collectives_are_right_and_cross_the_link_once),
+                                     cmocka_unit_test(a_link_cut_in_mid_call_times_out)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

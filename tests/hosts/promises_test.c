@@ -19,7 +19,9 @@ static void on_layouts(job plan, void (*body)(job_rank *self)) {
   job_run(plan, body);
 }
 
-static cot_status sum(job_rank *self, size_t count) { return cot_all_reduce(self->comm, data, data, count, COT_F32, COT_SUM, NULL); }
+static cot_status sum(job_rank *self, size_t count) {
+  return cot_all_reduce(self->comm, data, data, count, COT_F32, COT_SUM, NULL);
+}
 
 static void stay_for_all(job_rank *self, int ranks) {
   job_raise(self, 0);
@@ -38,13 +40,17 @@ static cot_status differ(job_rank *self, int how) {
     case 2:  // two only speak
       return cot_broadcast(self->comm, data, data, 4, COT_F32, odd ? 3 : 0, NULL);
     case 3:
-      return cot_permute(self->comm, data, data + 4, 4, COT_F32, odd ? COT_NO_RANK : (self->rank + 3) % 4, &next, 1, NULL);
+      return cot_permute(self->comm, data, data + 4, 4, COT_F32, odd ? COT_NO_RANK : (self->rank + 3) % 4,
+                         &next, 1, NULL);
     case 4:
       return cot_permute(self->comm, data, data + 4, 4, COT_F32, (self->rank + 3) % 4, &next, !odd, NULL);
     case 5:
-      return cot_ragged_all_to_all(self->comm, data, data + 8, counts, offsets, wrong, offsets, COT_F32, NULL);
+      return cot_ragged_all_to_all(self->comm, data, data + 8, counts, offsets, wrong, offsets, COT_F32,
+                                   NULL);
     default:
-      if (odd) require_status(cot_all_reduce(self->comm, NULL, data, 4, COT_F32, COT_SUM, NULL), COT_INVALID_ARGUMENT, "");
+      if (odd)
+        require_status(cot_all_reduce(self->comm, NULL, data, 4, COT_F32, COT_SUM, NULL),
+                       COT_INVALID_ARGUMENT, "");
       return sum(self, 4);
   }
 }
@@ -54,7 +60,8 @@ static void disagree(job_rank *self) {
   for (int how = 0; how < 7; how++) {
     require_ok(cot_comm_split(whole, 0, 0, NULL, &self->comm));
     cot_status status = differ(self, how);
-    require_status(status == COT_OK ? cot_barrier(self->comm, NULL) : status, COT_MISMATCH, "call 1: *rank 3 called");
+    require_status(status == COT_OK ? cot_barrier(self->comm, NULL) : status, COT_MISMATCH,
+                   "call 1: *rank 3 called");
     cot_comm_destroy(self->comm);
   }
   self->comm = whole;
@@ -96,7 +103,7 @@ static void stop_rank_0(job_rank *self) {
     return;
   }
   job_await_state(self, 0, 'T');
-  require_status(sum(self, LONG_COUNT), COT_TIMEOUT, "call 2, all_reduce*is missing rank 0 (pid*stopped");
+  require_status(sum(self, LONG_COUNT), COT_TIMEOUT, "call 2, all_reduce*is missing rank 0*(pid*stopped");
   require_ok(job_shrink(self));
   require_members(self->comm, 1, 2, 3);
   job_raise(self, 1);
@@ -130,7 +137,8 @@ static double processor_seconds(void) {
 static void be_late(job_rank *self) {
   require_ok(cot_barrier(self->comm, NULL));
   double before = processor_seconds();
-  if (self->rank != 3) require_status(sum(self, 4), COT_TIMEOUT, "is missing rank 3*last finished call 1, barrier()");
+  if (self->rank != 3)
+    require_status(sum(self, 4), COT_TIMEOUT, "is missing rank 3*last finished call 1, barrier()");
   require(processor_seconds() - before < 0.2);
   stay_for_all(self, 4);
 }
@@ -170,7 +178,8 @@ static void leave_early(job_rank *self) {
     job_await(self, 1, 1);
     require_ok(cot_recv(self->comm, data, 1, COT_F32, COT_ANY_RANK, 5, &sender, NULL, NULL));
     require(data[0] == 7 && sender == 1);
-    require_status(cot_recv(self->comm, data, 1, COT_F32, 1, 5, NULL, NULL, NULL), COT_PEER_LOST, "rank 1 (*) has left");
+    require_status(cot_recv(self->comm, data, 1, COT_F32, 1, 5, NULL, NULL, NULL), COT_PEER_LOST,
+                   "rank 1 (*) has left");
   }
   stay_for_all(self, 4);
 }
@@ -205,7 +214,8 @@ static void sum_inexactly(job_rank *self) {
     for (size_t i = 0; i < count; i++) data[i] = 1 / (float)(1 + random_below(&seed, 1000));
     require_ok(sum(self, count));
     require_ok(cot_all_gather(self->comm, data, all, LENGTH_OF(all[0]), COT_F32, NULL));
-    for (int rank = 0; rank < self->size; rank++) require(memcmp((char *)all[rank], (char *)data, count * sizeof(float)) == 0);
+    for (int rank = 0; rank < self->size; rank++)
+      require(memcmp((char *)all[rank], (char *)data, count * sizeof(float)) == 0);
   }
 }
 
@@ -227,7 +237,8 @@ static void keep_handlers(job_rank *self) {
   }
   // This module is the one that widens ptrace rights.
   require(!dlopen("libuct_cma.so.0", RTLD_NOW | RTLD_NOLOAD));
-  require(!dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) == (strcmp(cot_comm_backend(self->comm), "shm") == 0));
+  require(!dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) ==
+          (strcmp(cot_comm_backend(self->comm), "shm") == 0));
 }
 
 static void ucx_is_loaded_only_when_needed_and_changes_nothing(void **state) {
@@ -239,10 +250,14 @@ static void ucx_is_loaded_only_when_needed_and_changes_nothing(void **state) {
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(mismatches_name_the_ranks), cmocka_unit_test(the_rest_carry_on_without_the_host_of_rank_0),
-      cmocka_unit_test(a_stopped_rank_times_out_and_is_left_out), cmocka_unit_test(waiting_ranks_sleep_and_name_who_is_late),
-      cmocka_unit_test(abort_reaches_every_host), cmocka_unit_test(what_a_rank_sent_outlives_it),
-      cmocka_unit_test(each_split_finds_its_own_hosts), cmocka_unit_test(all_ranks_get_the_same_bits),
+      cmocka_unit_test(mismatches_name_the_ranks),
+      cmocka_unit_test(the_rest_carry_on_without_the_host_of_rank_0),
+      cmocka_unit_test(a_stopped_rank_times_out_and_is_left_out),
+      cmocka_unit_test(waiting_ranks_sleep_and_name_who_is_late),
+      cmocka_unit_test(abort_reaches_every_host),
+      cmocka_unit_test(what_a_rank_sent_outlives_it),
+      cmocka_unit_test(each_split_finds_its_own_hosts),
+      cmocka_unit_test(all_ranks_get_the_same_bits),
       cmocka_unit_test(ucx_is_loaded_only_when_needed_and_changes_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
-// The real schedules, for up to 1,024 hosts, over a transport that hands pieces across in memory and keeps count.
+// The real schedules, for up to 1,024 hosts, over a transport that hands pieces across in memory and keeps
+// count.
 #include <stdlib.h>
 
 #include "backends/ucx/algorithms.h"
@@ -14,7 +15,7 @@ typedef struct piece {
 } piece;
 
 typedef struct {
-  schedule plan;
+  agenda plan;
   uint32_t *src, *dst;
   piece *inbox, **inbox_end;
   int step;  // the length of the longest chain of messages that has ended here
@@ -29,7 +30,7 @@ typedef struct {
 
 static bool send_piece(host *all, int rank) {
   host *self = &all[rank];
-  const move *next = schedule_sending(&self->plan);
+  const move *next = agenda_sending(&self->plan);
   if (!next) return false;
   size_t bytes = min_size(next->bytes - self->plan.sends.moved, PIECE_BYTES);
   piece *made = malloc(sizeof *made + bytes);
@@ -39,13 +40,13 @@ static bool send_piece(host *all, int rank) {
   all[next->peer].inbox_end = &made->next;
   rank_set_add(&self->peers, next->peer);
   self->sent += bytes;
-  schedule_sent(&self->plan, bytes);
+  agenda_sent(&self->plan, bytes);
   return true;
 }
 
 static bool receive_piece(host *self) {
   size_t before = self->plan.receives.done;
-  const move *next = schedule_receiving(&self->plan);
+  const move *next = agenda_receiving(&self->plan);
   piece **at = &self->inbox;
   while (next && *at && (*at)->from != next->peer) at = &(*at)->next;
   piece *found = next ? *at : NULL;
@@ -56,17 +57,20 @@ static bool receive_piece(host *self) {
   if (found->step > self->step) self->step = found->step;
   rank_set_add(&self->peers, found->from);
   self->received += found->bytes;
-  schedule_received(&self->plan, found->data, found->bytes);
+  agenda_received(&self->plan, found->data, found->bytes);
   free(found);
   return true;
 }
 
-static uint32_t input(int rank, size_t index) { return (uint32_t)rank * 0x9e3779b1 + (uint32_t)index * 7919 + 1; }
+static uint32_t input(int rank, size_t index) {
+  return (uint32_t)rank * 0x9e3779b1 + (uint32_t)index * 7919 + 1;
+}
 
 static uint32_t expected(operation op, int size, int root, int rank, size_t count, size_t index) {
   size_t own = (size_t)rank * count;
   uint32_t ranks = (uint32_t)(size * (size - 1) / 2) * 0x9e3779b1;
-  if (operation_reduces(op)) return ranks + (uint32_t)size * input(0, op == OP_REDUCE_SCATTER ? own + index : index);
+  if (operation_reduces(op))
+    return ranks + (uint32_t)size * input(0, op == OP_REDUCE_SCATTER ? own + index : index);
   if (op == OP_BROADCAST || op == OP_SCATTER) return input(root, op == OP_SCATTER ? own + index : index);
   if (op == OP_PERMUTE) return input((rank + size - 1) % size, index);
   return input((int)(index / count), index % count + (op == OP_ALL_TO_ALL ? own : 0));
@@ -76,7 +80,8 @@ static costs run(operation op, int size, size_t count) {
   const kernel_table *kernels = NULL;
   assert_ok(kernels_select(&kernels, NULL));
   int root = size / 3;
-  size_t inputs = count * (op == OP_SCATTER || op == OP_REDUCE_SCATTER || op == OP_ALL_TO_ALL ? (size_t)size : 1);
+  size_t inputs =
+      count * (op == OP_SCATTER || op == OP_REDUCE_SCATTER || op == OP_ALL_TO_ALL ? (size_t)size : 1);
   size_t outputs = count * (op == OP_GATHER || op == OP_ALL_GATHER || op == OP_ALL_TO_ALL ? (size_t)size : 1);
   host *all = calloc((size_t)size, sizeof *all);
   for (int rank = 0; rank < size; rank++) {
@@ -86,9 +91,14 @@ static costs run(operation op, int size, size_t count) {
     self->inbox_end = &self->inbox;
     for (size_t i = 0; i < inputs; i++) self->src[i] = input(rank, i);
     int target = (rank + 1) % size;
-    collective call = {.op = op, .dtype = COT_U32, .root = root, .bytes = count * sizeof(uint32_t), .src = (char *)self->src,
-                       .dst = (char *)self->dst, .permute = {(rank + size - 1) % size, &target, 1}};
-    schedule_reset(&self->plan, kernels->reduce[COT_U32][COT_SUM], COT_U32);
+    collective call = {.op = op,
+                       .dtype = COT_U32,
+                       .root = root,
+                       .bytes = count * sizeof(uint32_t),
+                       .src = (char *)self->src,
+                       .dst = (char *)self->dst,
+                       .permute = {(rank + size - 1) % size, &target, 1}};
+    agenda_reset(&self->plan, kernels->reduce[COT_U32][COT_SUM], COT_U32);
     assert_ok(algorithms_plan(&self->plan, &(team){.size = size, .own = rank}, &call));
   }
   for (bool moved = true; moved;) {
@@ -97,23 +107,27 @@ static costs run(operation op, int size, size_t count) {
       while (send_piece(all, rank)) moved = true;
     }
     for (int rank = 0; rank < size; rank++) {
-      while (!schedule_sending(&all[rank].plan) && receive_piece(&all[rank])) moved = true;
+      while (!agenda_sending(&all[rank].plan) && receive_piece(&all[rank])) moved = true;
     }
   }
   costs most = {0};
   for (int rank = 0; rank < size; rank++) {
     host *self = &all[rank];
-    assert_true(schedule_done(&self->plan) && !self->inbox);
+    assert_true(agenda_done(&self->plan) && !self->inbox);
     bool has_result = rank == root || (op != OP_REDUCE && op != OP_GATHER);
     for (size_t i = 0; has_result && i < outputs; i++) {
-      if (self->dst[i] != expected(op, size, root, rank, count, i)) fail_msg("%s of %zu on %d hosts is wrong on rank %d", operation_name(op), count, size, rank);
+      if (self->dst[i] != expected(op, size, root, rank, count, i))
+        fail_msg("%s of %zu on %d hosts is wrong on rank %d", operation_name(op), count, size, rank);
     }
     size_t connections = 0;
     for (int peer = 0; peer < size; peer++) connections += rank_set_has(&self->peers, peer);
-    most = (costs){max_size(most.steps, (size_t)self->step), max_size(most.connections, connections), max_size(most.sent, self->sent),
-                   max_size(most.received, self->received), max_size(most.scratch, self->plan.scratch.bytes),
+    most = (costs){max_size(most.steps, (size_t)self->step),
+                   max_size(most.connections, connections),
+                   max_size(most.sent, self->sent),
+                   max_size(most.received, self->received),
+                   max_size(most.scratch, self->plan.scratch.bytes),
                    max_size(most.moves, self->plan.sends.count + self->plan.receives.count)};
-    schedule_free(&self->plan);
+    agenda_free(&self->plan);
     free(self->src);
     free(self->dst);
   }
@@ -132,12 +146,20 @@ static void check_costs(operation op, int size, size_t count) {
   bool halves = op == OP_ALL_REDUCE && block > 32 << 10;
   size_t segments = divide_up(block, max_size(4, hosts) * SEGMENT_BYTES);
   bool chain = (op == OP_BROADCAST || op == OP_REDUCE) && block >= hosts * SEGMENT_BYTES;
-  assert_in_range(cost.steps, 1, direct ? 1 : chain ? hosts - 1 : halves ? 2 * log * segments : log + (op == OP_ALL_REDUCE));
+  assert_in_range(cost.steps, 1,
+                  direct   ? 1
+                  : chain  ? hosts - 1
+                  : halves ? 2 * log * segments
+                           : log + (op == OP_ALL_REDUCE));
   assert_in_range(cost.connections, 1, op == OP_PERMUTE || chain ? 2 : direct ? hosts - 1 : 2 * log);
-  size_t scratch = op == OP_REDUCE ? SEGMENT_BYTES : op == OP_REDUCE_SCATTER || (blocks && !direct) ? hosts * block : 0;
+  size_t scratch = op == OP_REDUCE                                  ? SEGMENT_BYTES
+                   : op == OP_REDUCE_SCATTER || (blocks && !direct) ? hosts * block
+                                                                    : 0;
   assert_in_range(cost.scratch, 0, scratch * (op == OP_ALL_TO_ALL ? 2 : 1) + CACHE_LINE);
-  assert_in_range(cost.moves, 1, blocks ? 4 * hosts + 4 * log : (8 * log + 4) * divide_up(block + 1, SEGMENT_BYTES));
-  if (halves) assert_in_range(cost.sent, 1, 2 * (hosts - 1) * (divide_up(count, hosts) + segments) * sizeof(uint32_t));
+  assert_in_range(cost.moves, 1,
+                  blocks ? 4 * hosts + 4 * log : (8 * log + 4) * divide_up(block + 1, SEGMENT_BYTES));
+  if (halves)
+    assert_in_range(cost.sent, 1, 2 * (hosts - 1) * (divide_up(count, hosts) + segments) * sizeof(uint32_t));
   if (op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER) assert_int_equal(cost.sent, (hosts - 1) * block);
   if (op == OP_BROADCAST) assert_int_equal(cost.received, block);
   if (op == OP_REDUCE || chain) assert_int_equal(cost.sent, block);
@@ -173,6 +195,7 @@ static void a_thousand_hosts(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(every_count_of_hosts), cmocka_unit_test(a_thousand_hosts)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_count_of_hosts),
+                                     cmocka_unit_test(a_thousand_hosts)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,8 +35,8 @@ static cot_status within_host(pipeline *line, operation op, const char *src, cha
 }
 
 static cot_status launch(tiered_endpoint *self, const team *crew, const collective *call) {
-  schedule *plan = &self->net.call.plan;
-  schedule_reset(plan, self->kernels->reduce[call->dtype][call->reduction], call->dtype);
+  agenda *plan = &self->net.call.plan;
+  agenda_reset(plan, self->kernels->reduce[call->dtype][call->reduction], call->dtype);
   TRY(algorithms_plan(plan, crew, call));
   calls_launch(&self->net,
                operation_has_root(call->op) || call->op == OP_PERMUTE || call->op == OP_RAGGED_ALL_TO_ALL);
@@ -159,7 +159,7 @@ static cot_status directly(pipeline *line) {
   tiered_endpoint *self = line->self;
   party *net = &self->net;
   collective call = *line->call;
-  schedule_reset(&net->call.plan, NULL, call.dtype);
+  agenda_reset(&net->call.plan, NULL, call.dtype);
   TRY(algorithms_plan_direct(&net->call.plan, &(team){.size = net->size, .own = net->rank}, &call,
                              self->hosts));
   calls_launch(net, call.op != OP_ALL_TO_ALL);

@@ -20,34 +20,34 @@ static int lesser(int a, int b) { return a < b ? a : b; }
 // The largest power of two that is at most `number`, which is positive.
 static int power_within(int number) { return 1 << (31 - __builtin_clz((unsigned)number)); }
 
-static void plan_barrier(schedule *plan, const team *crew) {
+static void plan_barrier(agenda *plan, const team *crew) {
   for (int distance = 1; distance < crew->size; distance *= 2) {
-    schedule_send(plan, rank_at(crew, crew->own + distance), NULL, 0);
-    schedule_receive(plan, rank_at(crew, crew->own - distance), NULL, NULL, 0);
+    agenda_send(plan, rank_at(crew, crew->own + distance), NULL, 0);
+    agenda_receive(plan, rank_at(crew, crew->own - distance), NULL, NULL, 0);
   }
 }
 
 // Recursive doubling. Places past the largest power of two hand their input to a partner, and get the result.
-static void plan_doubling(schedule *plan, const team *crew, const collective *call) {
+static void plan_doubling(agenda *plan, const team *crew, const collective *call) {
   int core = power_within(crew->size);
   int own = crew->own;
   if (own >= core) {
-    schedule_send(plan, rank_at(crew, own - core), call->src, call->bytes);
-    schedule_receive(plan, rank_at(crew, own - core), call->dst, NULL, call->bytes);
+    agenda_send(plan, rank_at(crew, own - core), call->src, call->bytes);
+    agenda_receive(plan, rank_at(crew, own - core), call->dst, NULL, call->bytes);
     return;
   }
   const char *partial = call->src;
   bool partnered = own + core < crew->size;
   if (partnered) {
-    schedule_receive(plan, rank_at(crew, own + core), call->dst, partial, call->bytes);
+    agenda_receive(plan, rank_at(crew, own + core), call->dst, partial, call->bytes);
     partial = call->dst;
   }
   for (int distance = 1; distance < core; distance *= 2, partial = call->dst) {
-    schedule_send(plan, rank_at(crew, own ^ distance), partial, call->bytes);
-    if (partial == call->dst) schedule_fence(plan);
-    schedule_receive(plan, rank_at(crew, own ^ distance), call->dst, partial, call->bytes);
+    agenda_send(plan, rank_at(crew, own ^ distance), partial, call->bytes);
+    if (partial == call->dst) agenda_fence(plan);
+    agenda_receive(plan, rank_at(crew, own ^ distance), call->dst, partial, call->bytes);
   }
-  if (partnered) schedule_send(plan, rank_at(crew, own + core), call->dst, call->bytes);
+  if (partnered) agenda_send(plan, rank_at(crew, own + core), call->dst, call->bytes);
 }
 
 // ---- Reduce-scatter and all-gather on a circle, with distances that halve or double. For any number of
@@ -75,28 +75,27 @@ static void find_spans(const circle *ring, int ahead, int count, span out[2]) {
   out[1] = (span){0, edge(ring, first + count - end)};
 }
 
-static void send_blocks(schedule *plan, const circle *ring, int peer, int ahead, int count,
-                        const char *from) {
+static void send_blocks(agenda *plan, const circle *ring, int peer, int ahead, int count, const char *from) {
   span spans[2];
   find_spans(ring, ahead, count, spans);
   for (const span *each = spans; each < spans + 2; each++) {
-    if (each->bytes) schedule_send(plan, peer, from + each->at, each->bytes);
+    if (each->bytes) agenda_send(plan, peer, from + each->at, each->bytes);
   }
 }
 
-static void take_blocks(schedule *plan, const circle *ring, int peer, int ahead, int count, char *to,
+static void take_blocks(agenda *plan, const circle *ring, int peer, int ahead, int count, char *to,
                         const char *operand) {
   span spans[2];
   find_spans(ring, ahead, count, spans);
   for (const span *each = spans; each < spans + 2; each++) {
     if (each->bytes)
-      schedule_receive(plan, peer, to + each->at, operand ? operand + each->at : NULL, each->bytes);
+      agenda_receive(plan, peer, to + each->at, operand ? operand + each->at : NULL, each->bytes);
   }
 }
 
 // Partial results go in `work`, which is laid out like `src` and may be it. This rank's block ends in
 // `result`.
-static void plan_halving(schedule *plan, const circle *ring, const char *src, char *work, char *result) {
+static void plan_halving(agenda *plan, const circle *ring, const char *src, char *work, char *result) {
   const team *crew = ring->crew;
   int top = power_within(crew->size - 1);
   const char *partial = src;
@@ -108,11 +107,11 @@ static void plan_halving(schedule *plan, const circle *ring, const char *src, ch
     if (distance > 1) take_blocks(plan, ring, behind, 0, count, work, partial);
     size_t at = edge(ring, crew->own);
     size_t bytes = edge(ring, crew->own + 1) - at;
-    if (distance == 1 && bytes) schedule_receive(plan, behind, result, partial + at, bytes);
+    if (distance == 1 && bytes) agenda_receive(plan, behind, result, partial + at, bytes);
   }
 }
 
-static void plan_spreading(schedule *plan, const circle *ring, const char *own, char *dst) {
+static void plan_spreading(agenda *plan, const circle *ring, const char *own, char *dst) {
   const team *crew = ring->crew;
   size_t at = edge(ring, crew->own);
   size_t bytes = edge(ring, crew->own + 1) - at;
@@ -120,13 +119,13 @@ static void plan_spreading(schedule *plan, const circle *ring, const char *own, 
     int count = lesser(distance, crew->size - distance);
     int behind = rank_at(crew, crew->own - distance);
     if (distance > 1) send_blocks(plan, ring, behind, 0, count, dst);
-    if (distance == 1 && bytes) schedule_send(plan, behind, own, bytes);
-    if (distance == 1) schedule_copy(plan, dst + at, own, bytes);
+    if (distance == 1 && bytes) agenda_send(plan, behind, own, bytes);
+    if (distance == 1) agenda_copy(plan, dst + at, own, bytes);
     take_blocks(plan, ring, rank_at(crew, crew->own + distance), distance, count, dst, NULL);
   }
 }
 
-static void plan_all_reduce(schedule *plan, const team *crew, const collective *call) {
+static void plan_all_reduce(agenda *plan, const team *crew, const collective *call) {
   if (call->bytes <= DOUBLING_BYTES) {
     plan_doubling(plan, crew, call);
     return;
@@ -163,35 +162,35 @@ static bool fills_chain(const team *crew, size_t bytes) {
   return bytes / SEGMENT_BYTES >= (size_t)crew->size;
 }
 
-static void plan_broadcast(schedule *plan, const team *crew, const collective *call) {
+static void plan_broadcast(agenda *plan, const team *crew, const collective *call) {
   branch own = find_branch(crew, call->root, fills_chain(crew, call->bytes));
   for (size_t at = 0; at < call->bytes; at += SEGMENT_BYTES) {
     size_t bytes = min_size(call->bytes - at, SEGMENT_BYTES);
-    if (own.position) schedule_receive(plan, own.parent, call->dst + at, NULL, bytes);
+    if (own.position) agenda_receive(plan, own.parent, call->dst + at, NULL, bytes);
     for (int distance = own.reach > 1 ? power_within(own.reach - 1) : 0; distance; distance /= 2)
-      schedule_send(plan, rank_at(crew, crew->own + distance), (own.position ? call->dst : call->src) + at,
-                    bytes);
-    if (!own.position) schedule_copy(plan, call->dst + at, call->src + at, bytes);
+      agenda_send(plan, rank_at(crew, crew->own + distance), (own.position ? call->dst : call->src) + at,
+                  bytes);
+    if (!own.position) agenda_copy(plan, call->dst + at, call->src + at, bytes);
   }
 }
 
-static cot_status plan_reduce(schedule *plan, const team *crew, const collective *call) {
+static cot_status plan_reduce(agenda *plan, const team *crew, const collective *call) {
   branch own = find_branch(crew, call->root, fills_chain(crew, call->bytes));
   TRY(workspace_reserve(&plan->scratch, min_size(call->bytes, SEGMENT_BYTES)));
   for (size_t at = 0; at < call->bytes; at += SEGMENT_BYTES) {
     size_t bytes = min_size(call->bytes - at, SEGMENT_BYTES);
     const char *partial = call->src + at;
     char *work = own.position ? plan->scratch.base : call->dst + at;
-    schedule_fence(plan);
+    agenda_fence(plan);
     for (int distance = 1; distance < own.reach; distance *= 2, partial = work)
-      schedule_receive(plan, rank_at(crew, crew->own + distance), work, partial, bytes);
-    if (own.position) schedule_send(plan, own.parent, partial, bytes);
+      agenda_receive(plan, rank_at(crew, crew->own + distance), work, partial, bytes);
+    if (own.position) agenda_send(plan, own.parent, partial, bytes);
   }
   return COT_OK;
 }
 
 // Gathers or scatters small blocks. The scratch holds those of this rank's branch, its own first.
-static cot_status plan_relayed_tree(schedule *plan, const team *crew, const collective *call) {
+static cot_status plan_relayed_tree(agenda *plan, const team *crew, const collective *call) {
   branch own = find_branch(crew, call->root, false);
   size_t block = call->bytes;
   size_t held = (size_t)own.reach * block;
@@ -200,32 +199,32 @@ static cot_status plan_relayed_tree(schedule *plan, const team *crew, const coll
   char *blocks = plan->scratch.base;
   bool gathers = call->op == OP_GATHER;
   if (gathers) {
-    schedule_copy(plan, blocks, call->src, block);
+    agenda_copy(plan, blocks, call->src, block);
   } else if (own.position) {
-    schedule_receive(plan, own.parent, blocks, NULL, held);
+    agenda_receive(plan, own.parent, blocks, NULL, held);
   } else {
-    schedule_copy(plan, blocks, call->src + before_root, held - before_root);
-    schedule_copy(plan, blocks + held - before_root, call->src, before_root);
+    agenda_copy(plan, blocks, call->src + before_root, held - before_root);
+    agenda_copy(plan, blocks + held - before_root, call->src, before_root);
   }
   for (int distance = 1; distance < own.reach; distance *= 2) {
     int child = rank_at(crew, crew->own + distance);
     size_t bytes = (size_t)lesser(distance, own.reach - distance) * block;
-    if (gathers) schedule_receive(plan, child, blocks + (size_t)distance * block, NULL, bytes);
-    if (!gathers) schedule_send(plan, child, blocks + (size_t)distance * block, bytes);
+    if (gathers) agenda_receive(plan, child, blocks + (size_t)distance * block, NULL, bytes);
+    if (!gathers) agenda_send(plan, child, blocks + (size_t)distance * block, bytes);
   }
   if (!gathers) {
-    schedule_copy(plan, call->dst, blocks, block);
+    agenda_copy(plan, call->dst, blocks, block);
   } else if (own.position) {
-    schedule_send(plan, own.parent, blocks, held);
+    agenda_send(plan, own.parent, blocks, held);
   } else {
-    schedule_copy(plan, call->dst + before_root, blocks, held - before_root);
-    schedule_copy(plan, call->dst, blocks + held - before_root, before_root);
+    agenda_copy(plan, call->dst + before_root, blocks, held - before_root);
+    agenda_copy(plan, call->dst, blocks + held - before_root, before_root);
   }
   return COT_OK;
 }
 
 // Bruck's all-to-all: the block for the place `ahead` makes one hop for each bit of that number.
-static cot_status plan_relayed_all_to_all(schedule *plan, const team *crew, const collective *call) {
+static cot_status plan_relayed_all_to_all(agenda *plan, const team *crew, const collective *call) {
   size_t block = call->bytes;
   size_t total = (size_t)crew->size * block;
   size_t before = (size_t)crew->own * block;
@@ -233,22 +232,22 @@ static cot_status plan_relayed_all_to_all(schedule *plan, const team *crew, cons
   char *blocks = plan->scratch.base;
   char *outgoing = blocks + total;
   char *incoming = outgoing + total / 2;
-  schedule_copy(plan, blocks, call->src + before, total - before);
-  schedule_copy(plan, blocks + total - before, call->src, before);
+  agenda_copy(plan, blocks, call->src + before, total - before);
+  agenda_copy(plan, blocks + total - before, call->src, before);
   for (int distance = 1; distance < crew->size; distance *= 2) {
     size_t run = (size_t)distance * block;
     size_t packed = 0;
-    schedule_fence(plan);
+    agenda_fence(plan);
     for (size_t at = run; at < total; packed += min_size(run, total - at), at += 2 * run)
-      schedule_copy(plan, outgoing + packed, blocks + at, min_size(run, total - at));
-    schedule_send(plan, rank_at(crew, crew->own + distance), outgoing, packed);
-    schedule_receive(plan, rank_at(crew, crew->own - distance), incoming, NULL, packed);
+      agenda_copy(plan, outgoing + packed, blocks + at, min_size(run, total - at));
+    agenda_send(plan, rank_at(crew, crew->own + distance), outgoing, packed);
+    agenda_receive(plan, rank_at(crew, crew->own - distance), incoming, NULL, packed);
     for (size_t at = run; at < total; at += 2 * run)
-      schedule_copy(plan, blocks + at, incoming + (at - run) / 2, min_size(run, total - at));
+      agenda_copy(plan, blocks + at, incoming + (at - run) / 2, min_size(run, total - at));
   }
   for (int ahead = 0; ahead < crew->size; ahead++)
-    schedule_copy(plan, call->dst + (size_t)wrap(crew, crew->own - ahead) * block,
-                  blocks + (size_t)ahead * block, block);
+    agenda_copy(plan, call->dst + (size_t)wrap(crew, crew->own - ahead) * block,
+                blocks + (size_t)ahead * block, block);
   return COT_OK;
 }
 
@@ -287,7 +286,7 @@ bool algorithms_direct(const collective *call, int size) {
          (call->bytes > RELAY_BYTES || size < RELAY_RANKS);
 }
 
-static cot_status set_input_aside(schedule *plan, const team *crew, collective *call) {
+static cot_status set_input_aside(agenda *plan, const team *crew, collective *call) {
   size_t extent = 0;
   for (int peer = 0; peer < crew->size; peer++) {
     trade with = algorithms_trade(call, crew->own, peer);
@@ -302,16 +301,16 @@ static cot_status set_input_aside(schedule *plan, const team *crew, collective *
   return COT_OK;
 }
 
-cot_status algorithms_plan_direct(schedule *plan, const team *crew, collective *call, const int *hosts) {
+cot_status algorithms_plan_direct(agenda *plan, const team *crew, collective *call, const int *hosts) {
   int own = crew->own;
   if (call->src == call->dst && !operation_has_root(call->op)) TRY(set_input_aside(plan, crew, call));
   for (int distance = 1; distance < crew->size; distance++) {
     int peer = wrap(crew, own + distance);
     trade with = algorithms_trade(call, own, peer);
-    if (with.sent && (!hosts || hosts[peer] != hosts[own])) schedule_send(plan, peer, with.from, with.sent);
+    if (with.sent && (!hosts || hosts[peer] != hosts[own])) agenda_send(plan, peer, with.from, with.sent);
   }
   if (call->op == OP_PERMUTE && call->permute.source == COT_NO_RANK)
-    schedule_copy(plan, call->dst, NULL, call->bytes);
+    agenda_copy(plan, call->dst, NULL, call->bytes);
   for (int distance = 0; distance < crew->size; distance++) {
     int peer = wrap(crew, own - distance);
     trade with = algorithms_trade(call, own, peer);
@@ -321,13 +320,13 @@ cot_status algorithms_plan_direct(schedule *plan, const team *crew, collective *
                   (unsigned long long)call->signature.number, operation_name(call->op), own, with.sent,
                   with.received);
     }
-    if (peer == own) schedule_copy(plan, with.to, with.from, with.sent);
-    if (peer != own && with.received) schedule_receive(plan, peer, with.to, NULL, with.received);
+    if (peer == own) agenda_copy(plan, with.to, with.from, with.sent);
+    if (peer != own && with.received) agenda_receive(plan, peer, with.to, NULL, with.received);
   }
-  return schedule_status(plan);
+  return agenda_status(plan);
 }
 
-cot_status algorithms_plan(schedule *plan, const team *crew, const collective *call) {
+cot_status algorithms_plan(agenda *plan, const team *crew, const collective *call) {
   bool empty = call->op != OP_RAGGED_ALL_TO_ALL && call->bytes == 0;
   size_t blocks = (size_t)(crew->firsts ? crew->firsts[crew->size] : crew->size);
   circle ring = {crew, call->bytes, blocks * call->bytes};
@@ -350,5 +349,5 @@ cot_status algorithms_plan(schedule *plan, const team *crew, const collective *c
         : call->op == OP_ALL_TO_ALL ? plan_relayed_all_to_all(plan, crew, call)
                                     : plan_relayed_tree(plan, crew, call));
   }
-  return schedule_status(plan);
+  return agenda_status(plan);
 }

@@ -1,9 +1,9 @@
-// The algorithms between hosts. Each appends one rank's moves to a schedule; docs/multi-host.md has their
+// The algorithms between hosts. Each appends one rank's moves to an agenda; docs/multi-host.md has their
 // costs.
 #pragma once
 
 #include "backends/backend.h"
-#include "backends/ucx/schedule.h"
+#include "backends/ucx/agenda.h"
 
 // The ranks that take part, by their place in the algorithm.
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 
 // Any collective, for two places or more, with `call->root` as a place. It leaves COT_AVG's division to the
 // caller.
-cot_status algorithms_plan(schedule *plan, const team *crew, const collective *call);
+cot_status algorithms_plan(agenda *plan, const team *crew, const collective *call);
 
 // What one rank gives to and takes from one peer, in a call that only moves blocks.
 typedef struct {
@@ -35,4 +35,4 @@ bool algorithms_direct(const collective *call, int size);
 
 // Plans such a call, with all ranks in its team, but for the other ranks whose `hosts` entry is this rank's.
 // Without `hosts` it leaves out none. If the call is in place, its `src` becomes a copy.
-cot_status algorithms_plan_direct(schedule *plan, const team *crew, collective *call, const int *hosts);
+cot_status algorithms_plan_direct(agenda *plan, const team *crew, collective *call, const int *hosts);

@@ -20,7 +20,7 @@ void calls_prepare(party *self) {
 
 void calls_free(party *self) {
   for (int rank = 0; rank < self->size; rank++) frame_clear(&self->peers[rank].flow.early);
-  schedule_free(&self->call.plan);
+  agenda_free(&self->call.plan);
 }
 
 // ---- Mismatches.
@@ -95,7 +95,7 @@ static cot_status use(party *self, const move *next, const frame_header *header,
                 "rank %d and rank %d made different calls before call %" PRIu64 "; rank %d had called %s",
                 header->rank, self->rank, call->latest.number, self->rank, calls.chars);
   }
-  schedule_received(&call->plan, data, bytes);
+  agenda_received(&call->plan, data, bytes);
   call->moved++;
   call_flow *flow = &self->peers[header->rank].flow;
   uint64_t credits = flow->used / QUANTUM_BYTES;
@@ -109,7 +109,7 @@ static cot_status receive_data(party *self, const frame_header *header, const ch
   call_state *call = &self->call;
   TRY(check_arrival(self, header));
   call_flow *flow = &self->peers[header->rank].flow;
-  const move *next = call->running && !flow->early.first ? schedule_receiving(&call->plan) : NULL;
+  const move *next = call->running && !flow->early.first ? agenda_receiving(&call->plan) : NULL;
   if (next && next->peer == header->rank) return use(self, next, header, data, bytes);
   frame *kept = frame_copy(header, data, bytes);
   if (!kept) return FAIL(COT_OUT_OF_MEMORY, "no memory to keep what rank %d has sent", header->rank);
@@ -120,7 +120,7 @@ static cot_status receive_data(party *self, const frame_header *header, const ch
 
 static bool send_piece(party *self) {
   call_state *call = &self->call;
-  const move *next = schedule_sending(&call->plan);
+  const move *next = agenda_sending(&call->plan);
   if (!next) return false;
   call_flow *flow = &self->peers[next->peer].flow;
   if (flow->sent - flow->credits * QUANTUM_BYTES >= WINDOW_BYTES || !party_has_room(self, next->peer) ||
@@ -132,7 +132,7 @@ static bool send_piece(party *self) {
       .kind = FRAME_DATA, .call = call->latest, .chain = call->chain, .message_bytes = next->bytes};
   flow->last_frame = party_send(self, next->peer, header, bytes ? next->from + at : NULL, bytes);
   flow->sent += weight(bytes);
-  schedule_sent(&call->plan, bytes);
+  agenda_sent(&call->plan, bytes);
   call->moved++;
   return true;
 }
@@ -147,11 +147,11 @@ static bool settled(const party *self, int rank) {
 cot_status calls_turn(party *self, bool *happened) {
   call_state *call = &self->call;
   if (!call->running) return COT_OK;
-  schedule *plan = &call->plan;
+  agenda *plan = &call->plan;
   // One piece each way, so that sending and receiving take turns while their data is in the cache.
   size_t steps = call->moved + plan->receives.done + call->settled;
   send_piece(self);
-  const move *next = schedule_receiving(plan);
+  const move *next = agenda_receiving(plan);
   frame *early = next ? frame_pop(&self->peers[next->peer].flow.early) : NULL;
   if (early) {
     call->early_count--;
@@ -161,7 +161,7 @@ cot_status calls_turn(party *self, bool *happened) {
   }
   while (call->settled < plan->sends.done && settled(self, plan->sends.moves[call->settled].peer))
     call->settled++;
-  call->running = !schedule_done(plan) || call->settled < plan->sends.count;
+  call->running = !agenda_done(plan) || call->settled < plan->sends.count;
   *happened |= !call->running || steps != call->moved + plan->receives.done + call->settled;
   return COT_OK;
 }
@@ -170,13 +170,13 @@ cot_status calls_turn(party *self, bool *happened) {
 
 // The rank whose data is needed next, and the rank that must take this one's; each may be COT_NO_RANK.
 static int awaited_source(party *self) {
-  const move *next = self->call.running ? schedule_receiving(&self->call.plan) : NULL;
+  const move *next = self->call.running ? agenda_receiving(&self->call.plan) : NULL;
   return next && !self->peers[next->peer].flow.early.first ? next->peer : COT_NO_RANK;
 }
 
 static int awaited_target(const party *self) {
   const call_state *call = &self->call;
-  const move *next = schedule_sending(&call->plan);
+  const move *next = agenda_sending(&call->plan);
   if (!next && call->settled < call->plan.sends.done) next = &call->plan.sends.moves[call->settled];
   return next ? next->peer : COT_NO_RANK;
 }

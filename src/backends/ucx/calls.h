@@ -1,4 +1,4 @@
-// Collectives on the network: carrying out schedules, and finding out who differs or is missing.
+// Collectives on the network: carrying out agendas, and finding out who differs or is missing.
 //
 // Every frame of data has its call's signature, so nothing wrong is ever used. Ranks in different calls may
 // send each other nothing at all, so a rank that has waited a while asks its peer where it is.
@@ -30,7 +30,7 @@ typedef struct {
   call_signature latest;
   bool finished;
   uint64_t chain;  // a hash of all calls so far
-  schedule plan;
+  agenda plan;
   bool running;
   size_t settled;  // sends that need no more from this process
   size_t early_count;
@@ -52,7 +52,7 @@ void calls_free(party *self);
 cot_status calls_receive(party *self, const frame_header *header, const char *data, size_t bytes);
 cot_status calls_turn(party *self, bool *happened);
 
-// Without the lock. One call may run several schedules, which are built in `self->call.plan` while none runs.
+// Without the lock. One call may run several agendas, which are built in `self->call.plan` while none runs.
 // calls_end stops any that does, and makes a failure stick.
 cot_status calls_begin(party *self, const call_signature *call);
 cot_status calls_end(party *self, cot_status status);

@@ -254,7 +254,7 @@ static void configure(void *config, const char *interface) {
     const char *prefix, *name, *value;
   } settings[] = {
       {"", "NET_DEVICES", *interface ? devices.chars : "all"},
-      {"", "TLS", "^sm"},            // ranks that come here count as on different hosts
+      {"", "TLS", "^sm,self"},       // ranks that come here count as on different hosts
       {"", "MAX_EAGER_RAILS", "1"},  // for the order of frames
       {"", "RCACHE_ENABLE", "n"},    // or UCX would patch mmap and munmap in the C library
       {"", "ZCOPY_THRESH", "8K"},    // a frame is a copy already

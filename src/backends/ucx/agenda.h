@@ -1,5 +1,5 @@
 // One rank's part in a collective between hosts, as two lists that each run in order: what it sends, and what
-// it takes in. A schedule knows nothing of the transport that carries it out.
+// it takes in. An agenda knows nothing of the transport that carries it out.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -28,39 +28,39 @@ typedef struct {
   size_t bytes;
 } workspace;
 
-// Zero-initialised, it is ready for schedule_reset.
+// Zero-initialised, it is ready for agenda_reset.
 typedef struct {
   move_list sends, receives;
   reduce_kernel *reduce;
   cot_dtype dtype;
   workspace scratch;
   bool out_of_memory;
-} schedule;
+} agenda;
 
 // Makes room for that many bytes, and forgets the contents.
 cot_status workspace_reserve(workspace *space, size_t bytes);
 
-void schedule_reset(schedule *plan, reduce_kernel *reduce, cot_dtype dtype);
-void schedule_free(schedule *plan);
+void agenda_reset(agenda *plan, reduce_kernel *reduce, cot_dtype dtype);
+void agenda_free(agenda *plan);
 
 // These append a move. A send starts once all receives and copies appended so far are complete. A receive or
-// a copy waits for the sends appended so far only after schedule_fence.
-void schedule_send(schedule *plan, int peer, const char *from, size_t bytes);
-void schedule_receive(schedule *plan, int peer, char *to, const char *operand, size_t bytes);
-void schedule_copy(schedule *plan, char *to, const char *from, size_t bytes);
-void schedule_fence(schedule *plan);
+// a copy waits for the sends appended so far only after agenda_fence.
+void agenda_send(agenda *plan, int peer, const char *from, size_t bytes);
+void agenda_receive(agenda *plan, int peer, char *to, const char *operand, size_t bytes);
+void agenda_copy(agenda *plan, char *to, const char *from, size_t bytes);
+void agenda_fence(agenda *plan);
 
 // COT_OK if all moves could be appended.
-cot_status schedule_status(const schedule *plan);
+cot_status agenda_status(const agenda *plan);
 
 // The send or the receive that may proceed now, or NULL. The second first makes the copies that are due.
-const move *schedule_sending(const schedule *plan);
-const move *schedule_receiving(schedule *plan);
+const move *agenda_sending(const agenda *plan);
+const move *agenda_receiving(agenda *plan);
 
 // Account for the next piece, in whole elements, of that send or receive. A move of no bytes has one piece.
-void schedule_sent(schedule *plan, size_t bytes);
-void schedule_received(schedule *plan, const char *piece, size_t bytes);
+void agenda_sent(agenda *plan, size_t bytes);
+void agenda_received(agenda *plan, const char *piece, size_t bytes);
 
-static inline bool schedule_done(const schedule *plan) {
+static inline bool agenda_done(const agenda *plan) {
   return plan->sends.done == plan->sends.count && plan->receives.done == plan->receives.count;
 }

@@ -1,4 +1,4 @@
-#include "backends/ucx/schedule.h"
+#include "backends/ucx/agenda.h"
 
 #include <stdalign.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@ cot_status workspace_reserve(workspace *space, size_t bytes) {
   return space->base ? COT_OK : FAIL(COT_OUT_OF_MEMORY, "no memory for a workspace of %zu bytes", bytes);
 }
 
-void schedule_reset(schedule *plan, reduce_kernel *reduce, cot_dtype dtype) {
+void agenda_reset(agenda *plan, reduce_kernel *reduce, cot_dtype dtype) {
   plan->sends.count = plan->sends.done = plan->sends.moved = 0;
   plan->receives.count = plan->receives.done = plan->receives.moved = 0;
   plan->reduce = reduce;
@@ -20,13 +20,13 @@ void schedule_reset(schedule *plan, reduce_kernel *reduce, cot_dtype dtype) {
   plan->out_of_memory = false;
 }
 
-void schedule_free(schedule *plan) {
+void agenda_free(agenda *plan) {
   free(plan->sends.moves);
   free(plan->receives.moves);
   free(plan->scratch.base);
 }
 
-static void append(schedule *plan, move_list *list, move next) {
+static void append(agenda *plan, move_list *list, move next) {
   if (list->count == list->capacity) {
     size_t capacity = max_size(16, 2 * list->capacity);
     move *grown = realloc(list->moves, capacity * sizeof *grown);
@@ -38,24 +38,24 @@ static void append(schedule *plan, move_list *list, move next) {
   list->moves[list->count++] = next;
 }
 
-void schedule_send(schedule *plan, int peer, const char *from, size_t bytes) {
+void agenda_send(agenda *plan, int peer, const char *from, size_t bytes) {
   append(plan, &plan->sends, (move){peer, plan->receives.count, bytes, from, NULL});
 }
 
-void schedule_receive(schedule *plan, int peer, char *to, const char *operand, size_t bytes) {
+void agenda_receive(agenda *plan, int peer, char *to, const char *operand, size_t bytes) {
   append(plan, &plan->receives, (move){peer, 0, bytes, operand, to});
 }
 
-void schedule_copy(schedule *plan, char *to, const char *from, size_t bytes) {
-  if (bytes && to != from) schedule_receive(plan, MOVE_LOCAL, to, from, bytes);
+void agenda_copy(agenda *plan, char *to, const char *from, size_t bytes) {
+  if (bytes && to != from) agenda_receive(plan, MOVE_LOCAL, to, from, bytes);
 }
 
-void schedule_fence(schedule *plan) {
+void agenda_fence(agenda *plan) {
   append(plan, &plan->receives, (move){.peer = MOVE_LOCAL, .after = plan->sends.count});
 }
 
-cot_status schedule_status(const schedule *plan) {
-  return plan->out_of_memory ? FAIL(COT_OUT_OF_MEMORY, "no memory for the schedule of a call") : COT_OK;
+cot_status agenda_status(const agenda *plan) {
+  return plan->out_of_memory ? FAIL(COT_OUT_OF_MEMORY, "no memory for the agenda of a call") : COT_OK;
 }
 
 static const move *ready(const move_list *list, const move_list *other) {
@@ -63,9 +63,9 @@ static const move *ready(const move_list *list, const move_list *other) {
                                                                                   : NULL;
 }
 
-const move *schedule_sending(const schedule *plan) { return ready(&plan->sends, &plan->receives); }
+const move *agenda_sending(const agenda *plan) { return ready(&plan->sends, &plan->receives); }
 
-const move *schedule_receiving(schedule *plan) {
+const move *agenda_receiving(agenda *plan) {
   const move *next;
   for (; (next = ready(&plan->receives, &plan->sends)) && next->peer == MOVE_LOCAL; plan->receives.done++) {
     if (next->from) memcpy(next->to, next->from, next->bytes);
@@ -81,11 +81,10 @@ static void step(move_list *list, size_t bytes) {
   list->done++;
 }
 
-void schedule_sent(schedule *plan, size_t bytes) { step(&plan->sends, bytes); }
+void agenda_sent(agenda *plan, size_t bytes) { step(&plan->sends, bytes); }
 
 // A transport's buffer need not have the elements' alignment, which the kernels ask for.
-static void reduce_piece(const schedule *plan, char *to, const char *operand, const char *piece,
-                         size_t bytes) {
+static void reduce_piece(const agenda *plan, char *to, const char *operand, const char *piece, size_t bytes) {
   alignas(CACHE_LINE) char aligned[8 << 10];
   for (size_t at = 0; at < bytes; at += sizeof aligned) {
     size_t part = min_size(bytes - at, sizeof aligned);
@@ -95,7 +94,7 @@ static void reduce_piece(const schedule *plan, char *to, const char *operand, co
   }
 }
 
-void schedule_received(schedule *plan, const char *piece, size_t bytes) {
+void agenda_received(agenda *plan, const char *piece, size_t bytes) {
   const move *next = &plan->receives.moves[plan->receives.done];
   size_t at = plan->receives.moved;
   if (bytes && next->from) reduce_piece(plan, next->to + at, next->from + at, piece, bytes);

@@ -1,0 +1,82 @@
+"""Starting a job on pretend hosts, which meet on the loopback interface."""
+
+import os
+import re
+import socket
+
+import pytest
+
+from cli.test_hlo_run import DATA, DEVICES, arrays
+from support.commands import run
+
+# Puts ranks on two hosts, by the rank that the launcher gave in the named variable.
+SPREAD = 'export COTERIE_HOST_ID=$(($%s %% 2)); exec "$@"'
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def meeting(port):
+    return {"COTERIE_ADDR": f"127.0.0.1:{port}", "COTERIE_TOKEN": "a secret", "COTERIE_TIMEOUT": "60"}
+
+
+def on_nodes(start, port, per_node, *program):
+    nodes = ["--nnodes=2", f"--nproc-per-node={per_node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launchers = [
+        start("coterie", "run", "--no-pin", *nodes, f"--node-rank={node}", *program,
+              env=os.environ | {"COTERIE_TOKEN": "a secret", "COTERIE_TIMEOUT": "60", "COTERIE_HOST_ID": str(node)})
+        for node in (1, 0)
+    ]
+    results = [launcher.communicate(timeout=100) for launcher in launchers]
+    assert [launcher.returncode for launcher in launchers] == [0, 0], results
+    return "".join(output for output, _ in results)
+
+
+def test_nodes_number_their_ranks_in_turn(start, port):
+    output = on_nodes(start, port, 2, "sh", "-c", "echo $COTERIE_HOST_ID $COTERIE_RANK $COTERIE_SIZE")
+    assert sorted(output.splitlines()) == ["0 0 4", "0 1 4", "1 2 4", "1 3 4"]
+
+
+def test_a_program_runs_unchanged(start, port):
+    alone = run("coterie", "run", "-n", 4, "all_reduce").stdout
+    assert alone and sorted(on_nodes(start, port, 2, "all_reduce").splitlines()) == sorted(alone.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--nnodes=2 --master-addr=127.0.0.1", "--node-rank is missing"),
+        ("--nnodes=2 --node-rank=2", "--node-rank is 2, but --nnodes is 2"),
+        ("--nnodes=2 --node-rank=0", "--master-addr is missing"),
+        ("--nnodes=2 --node-rank=0 --master-addr=127.0.0.1", "COTERIE_TOKEN"),
+    ],
+)
+def test_node_options_are_checked(options, words):
+    assert words in run("coterie", "run", "-n", 1, *options.split(), "true", status=2).stderr
+
+
+def test_mpirun_starts_ranks_on_several_hosts(port):
+    alone = run("coterie", "run", "-n", 3, "all_reduce").stdout
+    result = run("mpirun.mpich", "-hosts", "127.0.0.1", "-n", 3, "sh", "-c", SPREAD % "PMI_RANK", "sh", "all_reduce", variables=meeting(port))
+    assert sorted(result.stdout.splitlines()) == sorted(alone.splitlines())
+
+
+def test_a_missing_ucx_says_what_to_install(port, tmp_path):
+    (tmp_path / "libucp.so.0").touch()
+    variables = meeting(port) | {"LD_LIBRARY_PATH": tmp_path}
+    result = run("coterie", "run", "-n", 2, "sh", "-c", SPREAD % "COTERIE_RANK", "sh", "all_reduce", variables=variables, status=1)
+    assert "install libucx0" in result.stderr
+    assert re.search(r"backend ucx\W+unavailable", run("coterie", "info", variables=variables).stdout)
+
+
+def test_hlo_cases_give_xlas_values(start, port, request):
+    names = [name for name, devices in DEVICES.items() if devices % 2 == 0]
+    for name in names if request.config.getoption("--all-cases") else names[::8]:
+        case = DATA / "cases" / name
+        output = on_nodes(start, port, 1, "coterie", "hlo", "run", f"{case}.hlo", "--inputs", f"{case}.in")
+        assert arrays(output) == arrays(case.with_suffix(".out").read_text()), name
