@@ -48,12 +48,23 @@ def two_hosts() -> Iterator[None]:
 
 def on_hosts(commands: Sequence[tuple[int, Sequence[object]]], variables: Mapping[str, str]) -> str:
     with ThreadPoolExecutor(len(commands)) as pool:
-        runs = [pool.submit(output_of, ["ip", "netns", "exec", NAMESPACES[host], *words], variables) for host, words in commands]
+        runs = [
+            pool.submit(output_of, ["ip", "netns", "exec", NAMESPACES[host], *words], variables)
+            for host, words in commands
+        ]
         return "".join(run.result() for run in runs)
 
 
 def coterie(build: Path, per_host: int, program: Sequence[object]) -> str:
-    run = [build / "bin/coterie", "run", "--no-pin", "-n", per_host, "--nnodes=2", f"--master-addr={ADDRESSES[0]}"]
+    run = [
+        build / "bin/coterie",
+        "run",
+        "--no-pin",
+        "-n",
+        per_host,
+        "--nnodes=2",
+        f"--master-addr={ADDRESSES[0]}",
+    ]
     commands = [(host, [*run, f"--node-rank={host}", *program]) for host in range(2)]
     return on_hosts(commands, {"COTERIE_TOKEN": secrets.token_hex(16), "COTERIE_TIMEOUT": "60"})
 
@@ -63,11 +74,26 @@ def open_mpi(build: Path, per_host: int, crowded: bool, arguments: Sequence[obje
         agent = Path(folder, "agent")
         agent.write_text(AGENT)
         agent.chmod(0o700)
-        variables = {**ENTRANTS["openmpi"].variables, "OMPI_MCA_btl": "self,sm,tcp", "PRTE_MCA_plm_ssh_agent": str(agent),
-                     "OMPI_MCA_mpi_yield_when_idle": str(int(crowded)), "OMPI_MCA_btl_tcp_if_include": "link0"}
+        variables = {
+            **ENTRANTS["openmpi"].variables,
+            "OMPI_MCA_btl": "self,sm,tcp",
+            "PRTE_MCA_plm_ssh_agent": str(agent),
+            "OMPI_MCA_mpi_yield_when_idle": str(int(crowded)),
+            "OMPI_MCA_btl_tcp_if_include": "link0",
+        }
         prefix = (build / "peers/openmpi").resolve()
         hosts = ",".join(f"{address}:{per_host}" for address in ADDRESSES)
-        launcher = [prefix / "bin/mpiexec", "--prefix", prefix, "--host", hosts, "--bind-to", "none", "-n", 2 * per_host]
+        launcher = [
+            prefix / "bin/mpiexec",
+            "--prefix",
+            prefix,
+            "--host",
+            hosts,
+            "--bind-to",
+            "none",
+            "-n",
+            2 * per_host,
+        ]
         return on_hosts([(0, [*launcher, build / "bin/race_openmpi", *arguments])], variables)
 
 
@@ -83,11 +109,21 @@ def race(build: Path, entrant: str, per_host: int, seconds: float, cells: Sequen
     cpus = sorted(os.sched_getaffinity(0))
     crowded = 2 * per_host > len(cpus)
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as lineup:
-        arguments = [lineup.name, "malloc", "crowded" if crowded else ",".join(map(str, cpus)), seconds, *cells]
+        arguments = [
+            lineup.name,
+            "malloc",
+            "crowded" if crowded else ",".join(map(str, cpus)),
+            seconds,
+            *cells,
+        ]
         if entrant == "coterie":
             output = coterie(build, per_host, [build / "bin/race_coterie", *arguments])
         else:
-            output = gloo(build, per_host, arguments) if entrant == "gloo" else open_mpi(build, per_host, crowded, arguments)
+            output = (
+                gloo(build, per_host, arguments)
+                if entrant == "gloo"
+                else open_mpi(build, per_host, crowded, arguments)
+            )
     return [float(line.split()[3]) / 1000 for line in output.splitlines() if line.startswith("cell ")]
 
 
@@ -116,7 +152,10 @@ def main() -> None:
             for name, results in passes.items():
                 say(f"Pass {number + 1}: {name}")
                 results.append(race(build, name, options.per_host, options.seconds, cells))
-    times = {name: [statistics.median(cell) for cell in zip(*results, strict=True)] for name, results in passes.items()}
+    times = {
+        name: [statistics.median(cell) for cell in zip(*results, strict=True)]
+        for name, results in passes.items()
+    }
     print(f"{'microseconds':26}" + "".join(f"{name:>12}" for name in times))
     for index, cell in enumerate(cells):
         print(f"{cell:26}" + "".join(f"{each[index]:12.1f}" for each in times.values()))

@@ -14,7 +14,12 @@ TIME_LIMIT_SECONDS = 600
 
 # Each is a folder under build/peers, with its packages from conda-forge. MPICH 5.0 yields the processor
 # in every wait, whatever its settings, and takes twice as long as 4.3 for most small calls.
-PACKAGES = {"openmpi": ["openmpi", "ucx", "ucc"], "mpich": ["mpich<5"], "impi": ["impi_rt"], "torch": ["pytorch-cpu", "numpy"]}
+PACKAGES = {
+    "openmpi": ["openmpi", "ucx", "ucc"],
+    "mpich": ["mpich<5"],
+    "impi": ["impi_rt"],
+    "torch": ["pytorch-cpu", "numpy"],
+}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""race.c's measurement for Gloo, through torch.distributed. It takes the same arguments and prints the same lines."""
+"""The measurement of race.c for Gloo, through torch.distributed, with the same arguments and output."""
 
 import mmap
 import os

@@ -160,7 +160,7 @@ ALWAYS_INLINE void fold_float(cot_dtype dtype, cot_reduction reduction, void *ds
 }
 
 void kernels_convert(cot_dtype to, void *dst, cot_dtype from, const void *src, size_t count, int divisor) {
-  if (dtype_table[to].family == DTYPE_COMPLEX) {
+  if (to == COT_C64 || to == COT_C128) {
     to = from = to == COT_C64 ? COT_F32 : COT_F64;
     count *= 2;
   }

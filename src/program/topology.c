@@ -194,6 +194,7 @@ static cot_status join(const cot_topology *topology, clique *entry, int rank, co
                         .rank = rank,
                         .limits = {terms->timeout, witness && witness->comm->endpoint->crowded},
                         .cancel = terms->cancel,
+                        .store = terms->store,
                         .check_absent = witness ? ask_witness : NULL,
                         .context = (void *)witness};
   cot_status status = comm_join(terms, &invited, NULL, &entry->comm);

@@ -28,8 +28,16 @@ def meeting(port):
 def on_nodes(start, port, per_node, *program):
     nodes = ["--nnodes=2", f"--nproc-per-node={per_node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     launchers = [
-        start("coterie", "run", "--no-pin", *nodes, f"--node-rank={node}", *program,
-              env=os.environ | {"COTERIE_TOKEN": "a secret", "COTERIE_TIMEOUT": "60", "COTERIE_HOST_ID": str(node)})
+        start(
+            "coterie",
+            "run",
+            "--no-pin",
+            *nodes,
+            f"--node-rank={node}",
+            *program,
+            env=os.environ
+            | {"COTERIE_TOKEN": "a secret", "COTERIE_TIMEOUT": "60", "COTERIE_HOST_ID": str(node)},
+        )
         for node in (1, 0)
     ]
     results = [launcher.communicate(timeout=100) for launcher in launchers]
@@ -44,7 +52,8 @@ def test_nodes_number_their_ranks_in_turn(start, port):
 
 def test_a_program_runs_unchanged(start, port):
     alone = run("coterie", "run", "-n", 4, "all_reduce").stdout
-    assert alone and sorted(on_nodes(start, port, 2, "all_reduce").splitlines()) == sorted(alone.splitlines())
+    assert alone
+    assert sorted(on_nodes(start, port, 2, "all_reduce").splitlines()) == sorted(alone.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -62,14 +71,38 @@ def test_node_options_are_checked(options, words):
 
 def test_mpirun_starts_ranks_on_several_hosts(port):
     alone = run("coterie", "run", "-n", 3, "all_reduce").stdout
-    result = run("mpirun.mpich", "-hosts", "127.0.0.1", "-n", 3, "sh", "-c", SPREAD % "PMI_RANK", "sh", "all_reduce", variables=meeting(port))
+    result = run(
+        "mpirun.mpich",
+        "-hosts",
+        "127.0.0.1",
+        "-n",
+        3,
+        "sh",
+        "-c",
+        SPREAD % "PMI_RANK",
+        "sh",
+        "all_reduce",
+        variables=meeting(port),
+    )
     assert sorted(result.stdout.splitlines()) == sorted(alone.splitlines())
 
 
 def test_a_missing_ucx_says_what_to_install(port, tmp_path):
     (tmp_path / "libucp.so.0").touch()
     variables = meeting(port) | {"LD_LIBRARY_PATH": tmp_path}
-    result = run("coterie", "run", "-n", 2, "sh", "-c", SPREAD % "COTERIE_RANK", "sh", "all_reduce", variables=variables, status=1)
+    result = run(
+        "coterie",
+        "run",
+        "-n",
+        2,
+        "sh",
+        "-c",
+        SPREAD % "COTERIE_RANK",
+        "sh",
+        "all_reduce",
+        variables=variables,
+        status=1,
+    )
     assert "install libucx0" in result.stderr
     assert re.search(r"backend ucx\W+unavailable", run("coterie", "info", variables=variables).stdout)
 
