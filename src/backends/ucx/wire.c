@@ -256,7 +256,7 @@ static void configure(void *config, const char *interface) {
       {"", "NET_DEVICES", *interface ? devices.chars : "all"},
       {"", "TLS", "^sm,self"},       // ranks that come here count as on different hosts
       {"", "MAX_EAGER_RAILS", "1"},  // for the order of frames
-      {"", "RCACHE_ENABLE", "n"},    // or UCX would patch mmap and munmap in the C library
+      {"", "RCACHE_ENABLE", "n"},    // so that nothing depends on its hooks in the C library
       {"", "ZCOPY_THRESH", "8K"},    // a frame is a copy already
       {"TCP_", "CONN_NB", "y"},      // or connecting over a cut link would block
       {"TCP_", "RX_SEG_SIZE", "260K"},
