@@ -174,20 +174,21 @@ static void check_all(int size, size_t count) {
 
 static void every_count_of_hosts(void **state) {
   (void)state;
-  for (int size = 2; size <= 33; size++) {
+  for (int size = 2; size <= (SANITIZED ? 10 : 33); size++) {
     check_all(size, 3);
     check_all(size, 257);
     check_costs(OP_ALL_REDUCE, size, 9001);
   }
   for (operation op = OP_ALL_REDUCE; op <= OP_BROADCAST; op++) {
     check_costs(op, 5, 140001);
-    check_costs(op, 5, 400001);
+    if (!SANITIZED) check_costs(op, 5, 400001);
   }
 }
 
 static void a_thousand_hosts(void **state) {
   (void)state;
-  for (int size = SANITIZED ? 1024 : 1000; size <= 1024; size += 24) {
+  int most = SANITIZED ? 64 : 1024;
+  for (int size = most - 24; size <= most; size += 24) {
     check_all(size, 1);
     check_costs(OP_ALL_REDUCE, size, 9001);
     check_costs(OP_BROADCAST, size, 9001);

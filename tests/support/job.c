@@ -164,7 +164,8 @@ static _Noreturn void run_process(runner first, int count) {
   for (size_t i = 0; i < LENGTH_OF(faults); i++) signal(faults[i], SIG_DFL);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 #ifdef __SANITIZE_THREAD__
-  setenv("UCX_MEM_EVENTS", "no", 1);  // UCX's hook on madvise would run in threads that the sanitizer has ended
+  setenv("UCX_MEM_EVENTS", "no",
+         1);  // UCX's hook on madvise would run in threads that the sanitizer has ended
 #endif
   const char *hosts = first.plan->hosts;
   size_t process = (size_t)first.self.rank / max_size(1, (size_t)first.plan->threads);
@@ -244,4 +245,11 @@ job_board *job_run(job plan, void (*body)(job_rank *self)) {
 // Otherwise each rank that exits with a communicator open takes a second.
 const char *__tsan_default_options(void);
 const char *__tsan_default_options(void) { return "atexit_sleep_ms=0"; }
+#endif
+
+#ifdef __SANITIZE_ADDRESS__
+// The leak checker misreads the thread-local storage of a library that was loaded late, such as UCX, and
+// crashes.
+const char *__asan_default_options(void);
+const char *__asan_default_options(void) { return "intercept_tls_get_addr=0"; }
 #endif

@@ -87,7 +87,7 @@ static cot_status form(const backend *chosen, hub *station, const int *links, co
   tiered_endpoint *self = calloc(1, sizeof *self);
   if (!self) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
   self->base = (endpoint){.backend = chosen, .calls = &self->net.call.log};
-  uint64_t places[MOST_RANKS];
+  uint64_t places[MOST_RANKS] = {0};
   for (int rank = 0; rank < invited->size; rank++)
     places[rank] = chosen == &ucx_backend ? (uint64_t)rank : station->cards[links[rank]].host;
   cot_status status = party_enter(&self->net, station, invited, links);

@@ -54,7 +54,7 @@ cot_status calls_turn(party *self, bool *happened);
 
 // Without the lock. One call may run several agendas, which are built in `self->call.plan` while none runs.
 // calls_end stops any that does, and makes a failure stick.
-cot_status calls_begin(party *self, const call_signature *call);
+cot_status calls_begin(party *self, const call_signature *signature);
 cot_status calls_end(party *self, cot_status status);
 
 // `loose` if the receivers' results do not show that all ranks agree; the next barrier then makes sure of it.

@@ -66,7 +66,7 @@ const void *wire_address(const wire *self, size_t *bytes);
 void wire_learn(wire *self, char *addresses, size_t stride);
 
 // Never fails or waits: trouble shows as the loss of the link. Returns the frame's number on that link.
-uint64_t wire_send(wire *self, int link, const frame_header *header, const void *data, size_t bytes);
+uint64_t wire_send(wire *self, int to, const frame_header *header, const void *data, size_t bytes);
 
 // Whether frames up to that number have left this process, so that they arrive even if it ends.
 bool wire_sent(const wire *self, int link, uint64_t number);
