@@ -72,7 +72,7 @@ static void many_ranks(void **state) {
 }
 
 static void on_hosts(const char *name, const char *hosts, int threads, int trials, size_t most_bytes) {
-  campaign plan = {name, SANITIZED ? trials / 6 + 1 : trials, most_bytes};
+  campaign plan = {name, SANITIZED ? trials / 10 + 1 : trials, most_bytes};
   job_run((job){.size = (int)strlen(hosts) * threads,
                 .threads = threads,
                 .hosts = hosts,

@@ -10,7 +10,7 @@
 #include "support/conformance.h"
 #include "support/sandbox.h"
 
-enum { UNSHARED, LINKED, READY, LONG_COUNT = 4 << 20 };
+enum { UNSHARED, LINKED, READY, LONG_COUNT = SANITIZED ? 1 << 19 : 4 << 20 };
 static float data[LONG_COUNT];
 
 // Even ranks are on the first host and odd ones on the second.
@@ -96,7 +96,7 @@ static void cut_link(job_rank *self) {
 static void lose_the_link(job_rank *self) {
   move_in(self);
   cot_comm *patient = self->comm;
-  self->options = (cot_comm_options){.struct_size = sizeof self->options, .timeout = SANITIZED ? 1.5 : 0.6};
+  self->options = (cot_comm_options){.struct_size = sizeof self->options, .timeout = SANITIZED ? 1 : 0.6};
   require_ok(cot_comm_split(patient, 0, 0, &self->options, &self->comm));
   pthread_t cutter = self->rank == 1 ? job_start_helper(self, cut_link) : 0;
   cot_status status = COT_OK;

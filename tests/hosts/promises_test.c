@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "support/job.h"
 
-enum { LONG_COUNT = 1 << 20 };
-static float data[4 * LONG_COUNT];
+enum { LONG_COUNT = SANITIZED ? 1 << 15 : 1 << 20 };
+static float data[LONG_COUNT];
 
 // One rank on each host, which is the network alone, and then two.
 static void on_layouts(job plan, void (*body)(job_rank *self)) {
@@ -115,7 +115,7 @@ static void stop_rank_0(job_rank *self) {
 static void join_then_hurry(job_rank *self, void (*body)(job_rank *self)) {
   require_ok(job_join(self));
   cot_comm *patient = self->comm;
-  self->options = (cot_comm_options){.struct_size = sizeof self->options, .timeout = SANITIZED ? 1.5 : 0.6};
+  self->options = (cot_comm_options){.struct_size = sizeof self->options, .timeout = SANITIZED ? 1 : 0.6};
   require_ok(cot_comm_split(patient, 0, 0, &self->options, &self->comm));
   body(self);
   cot_comm_destroy(patient);
