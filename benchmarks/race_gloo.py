@@ -23,13 +23,13 @@ class Lineup:
             self.words = memoryview(mmap.mmap(file.fileno(), mmap.PAGESIZE)).cast("q")
         self.round = 0
 
-    def largest(self, value: int) -> int:
+    def largest(self, value: int, sleep: float = 0) -> int:
         self.round += 1
         values = SIZE * (1 + self.round % 2)
         self.words[values + RANK] = value
         self.words[RANK] = self.round
         while min(self.words[:SIZE]) < self.round:
-            os.sched_yield()
+            time.sleep(sleep) if sleep else os.sched_yield()
         return max(self.words[values : values + SIZE])
 
 
@@ -61,7 +61,7 @@ def time_cell(lineup: Lineup, name: str, size: int, seconds: float) -> int:
         start = time.perf_counter_ns()
         calls[name](dst, src)
         samples.append(time.perf_counter_ns() - start)
-        lineup.largest(0)
+        lineup.largest(0, sleep=1e-4)  # Gloo's threads may still be working for a peer
         wanted = base * SIZE + SIZE * (SIZE - 1) // 2 if "reduce" in name else base + origins
         if not (dst.view(dst_blocks, -1) == wanted).all():
             sys.exit(f"{name} of {count} elements is wrong on rank {RANK}")
@@ -69,9 +69,8 @@ def time_cell(lineup: Lineup, name: str, size: int, seconds: float) -> int:
 
 
 def main() -> None:
-    path, _, cpus, seconds, *cells = sys.argv[1:]
-    if cpus != "crowded":
-        os.sched_setaffinity(0, [int(cpus.split(",")[RANK])])
+    # Gloo works in threads of its own, so pinning a rank to one core would hold it back.
+    path, _, _, seconds, *cells = sys.argv[1:]
     dist.init_process_group("gloo", init_method=f"file://{path}.store", rank=RANK, world_size=SIZE)
     lineup = Lineup(path)
     for cell in cells:

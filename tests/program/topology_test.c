@@ -25,8 +25,14 @@ static void regroup(cot_topology *topology, int rank) {
   require(again == comms[0] && other != comms[0]);
 }
 
-// A store of one key, on the job's board.
+// A store on the job's board, of one id and of where each clique's rank 0 is, which is the same for all.
+enum { HOME = JOB_MOST_RANKS - 1 };
+
 static cot_status board_set(void *self, const char *key, const void *value, size_t size) {
+  if (strstr(key, "/home/")) {
+    ((job_rank *)self)->board->values[HOME] = *(const int64_t *)value;
+    return COT_OK;
+  }
   require(strcmp(key, "coterie/group/0") == 0);
   memcpy(((job_rank *)self)->board->notes, value, size);
   job_raise(self, 0);
@@ -35,6 +41,11 @@ static cot_status board_set(void *self, const char *key, const void *value, size
 
 static cot_status board_get(void *self, const char *key, void *value, size_t capacity, size_t *size) {
   job_board *board = ((job_rank *)self)->board;
+  if (strstr(key, "/hosts/")) {
+    int64_t home = strstr(key, "/home/") ? board->values[HOME] : 0;
+    memcpy(value, &home, *size = sizeof home);
+    return home ? COT_OK : COT_NOT_FOUND;
+  }
   require(strcmp(key, "coterie/group/0") == 0);
   if (!atomic_load(&board->flags[0])) return COT_NOT_FOUND;
   memcpy(value, board->notes, *size = capacity);
