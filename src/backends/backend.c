@@ -7,7 +7,8 @@
 #include "backends/shm/shm.h"
 #include "backends/tiered/tiered.h"
 
-const backend *const backend_list[] = {&shm_backend, &tiered_backend, &ucx_backend, &nccl_backend, &nvshmem_backend, NULL};
+const backend *const backend_list[] = {&shm_backend,  &tiered_backend,  &ucx_backend,
+                                       &nccl_backend, &nvshmem_backend, NULL};
 
 cot_status backend_find(const char *name, const backend **out) {
   text known = {0};

@@ -18,6 +18,8 @@ static void describe_tiered(cot_fact_callback *callback, void *context) {
            "chosen for ranks on several hosts: shm within each, and ucx between them");
 }
 
+static cot_status probe(uint64_t *abilities) { return (void)abilities, ucx_load(NULL); }
+
 static cot_status join_tiered(const invitation *invited, endpoint **out) {
   return tiered_join(&tiered_backend, invited, out);
 }
@@ -154,12 +156,12 @@ static cot_status check_rank(endpoint *self, uint32_t round, int rank) {
   return roll_check(net_of(self), round, rank);
 }
 
-#define SHARED_ENTRIES                                                                                 \
-  .abilities = COT_ABILITY_HOST_MEMORY | COT_ABILITY_MANY_HOSTS | COT_ABILITY_SYMMETRIC_MEMORY |       \
-               COT_ABILITY_SHRINK | COT_ABILITY_SEND_RECV | COT_ABILITY_ONE_SIDED,                     \
-  .interrupt = interrupt, .leave = leave, .release = release, .run = run, .alloc = alloc,              \
-  .free = free_memory, .start = start, .transfer = transfer_one, .advance = advance, .locate = locate, \
-  .access = run_access, .fail = fail, .status = status, .roll_call = take_roll, .withdraw = withdraw,  \
+#define SHARED_ENTRIES                                                                                    \
+  .abilities = COT_ABILITY_HOST_MEMORY | COT_ABILITY_MANY_HOSTS | COT_ABILITY_SYMMETRIC_MEMORY |          \
+               COT_ABILITY_SHRINK | COT_ABILITY_SEND_RECV | COT_ABILITY_ONE_SIDED,                        \
+  .probe = probe, .interrupt = interrupt, .leave = leave, .release = release, .run = run, .alloc = alloc, \
+  .free = free_memory, .start = start, .transfer = transfer_one, .advance = advance, .locate = locate,    \
+  .access = run_access, .fail = fail, .status = status, .roll_call = take_roll, .withdraw = withdraw,     \
   .check_rank = check_rank
 
 const backend tiered_backend = {
