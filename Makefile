@@ -51,6 +51,7 @@ chaos: configure-tests
 	cmake --build $(BUILD) --target chaos chaos_timings
 	$(BUILD)/bin/chaos $(FAULTS) $(SEED)
 	$(BUILD)/bin/chaos $$(($(FAULTS) / 4 + 1)) $(SEED) hosts
+	bash tests/hosts/on_test_network $(BUILD)/bin/chaos $$(($(FAULTS) / 4 + 1)) $(SEED) hosts || test $$? = 77
 	$(BUILD)/bin/chaos_timings
 
 gpu-check:

@@ -12,4 +12,6 @@ endif()
 add_test(NAME chaos COMMAND chaos ${faults} 1)
 math(EXPR faults "${faults} / 5")
 add_test(NAME chaos_hosts COMMAND chaos ${faults} 1 hosts)
-set_tests_properties(chaos chaos_hosts PROPERTIES TIMEOUT 300)
+add_test(NAME chaos_namespaces
+  COMMAND bash ${PROJECT_SOURCE_DIR}/tests/hosts/on_test_network $<TARGET_FILE:chaos> ${faults} 2 hosts)
+set_tests_properties(chaos chaos_hosts chaos_namespaces PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)

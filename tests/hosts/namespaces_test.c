@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 #include "base/procfs.h"
@@ -35,9 +34,7 @@ static void move_in(job_rank *self) {
                 host + 1)) == 0);
   job_raise(self, READY);
   job_await(self, READY, self->size);
-  // UCX wants to see its interface in /sys, which shows the namespace of whoever mounted it.
-  require(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
-  require(mount("sysfs", "/sys", "sysfs", 0, NULL) == 0);
+  sandbox_show_own_network();
   // The kernel takes up to a second to report that the link has come up.
   for (char state[16] = ""; strncmp(state, "up", 2) != 0; sleep_seconds(0.005))
     require(procfs_read(state, sizeof state, "/sys/class/net/link0/operstate"));

@@ -3,11 +3,13 @@
 import os
 import re
 import socket
+import subprocess
+import sys
 
 import pytest
 
 from cli.test_hlo_run import DATA, DEVICES, arrays
-from support.commands import run
+from support.commands import ROOT, run
 
 # Puts ranks on two hosts, by the rank that the launcher gave in the named variable.
 SPREAD = 'export COTERIE_HOST_ID=$(($%s %% 2)); exec "$@"'
@@ -26,17 +28,21 @@ def meeting(port):
 
 
 def on_nodes(start, port, per_node, *program):
-    nodes = ["--nnodes=2", f"--nproc-per-node={per_node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    """The nodes are pretend hosts, or under on_test_network two of its namespaces."""
+    real = "TEST_NETWORK" in os.environ
+    address = "10.77.0.1" if real else "127.0.0.1"
+    nodes = [
+        "--nnodes=2",
+        f"--nproc-per-node={per_node}",
+        f"--master-addr={address}",
+        f"--master-port={port}",
+    ]
+    variables = os.environ | {"COTERIE_TOKEN": "a secret", "COTERIE_TIMEOUT": "60"}
     launchers = [
         start(
-            "coterie",
-            "run",
-            "--no-pin",
-            *nodes,
-            f"--node-rank={node}",
-            *program,
-            env=os.environ
-            | {"COTERIE_TOKEN": "a secret", "COTERIE_TIMEOUT": "60", "COTERIE_HOST_ID": str(node)},
+            *(["ip", "netns", "exec", "ab"[node]] if real else ["env", f"COTERIE_HOST_ID={node}"]),
+            *["coterie", "run", "--no-pin", *nodes, f"--node-rank={node}", *program],
+            env=variables,
         )
         for node in (1, 0)
     ]
@@ -113,3 +119,13 @@ def test_hlo_cases_give_xlas_values(start, port, request):
         case = DATA / "cases" / name
         output = on_nodes(start, port, 1, "coterie", "hlo", "run", f"{case}.hlo", "--inputs", f"{case}.in")
         assert arrays(output) == arrays(case.with_suffix(".out").read_text()), name
+
+
+def test_hlo_cases_give_them_between_namespaces_too(build, request):
+    options = [f"--build={build}", *(["--all-cases"] if request.config.getoption("--all-cases") else [])]
+    cases = [sys.executable, "-m", "pytest", *options, f"{__file__}::test_hlo_cases_give_xlas_values"]
+    command = ["bash", ROOT / "tests/hosts/on_test_network", *cases]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    if result.returncode == 77:
+        pytest.skip(result.stdout)
+    assert result.returncode == 0, result.stdout + result.stderr

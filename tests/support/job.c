@@ -1,8 +1,10 @@
 #include "support/job.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <netinet/in.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +16,7 @@
 #include "base/clock.h"
 #include "base/procfs.h"
 #include "base/text.h"
+#include "support/sandbox.h"
 
 enum { TIME_LIMIT_SECONDS = 120 };
 
@@ -157,6 +160,17 @@ static void *run_rank(void *context) {
   return NULL;
 }
 
+// Hosts are pretend ones, or under tests/hosts/on_test_network its namespaces.
+static void move_to_host(char name) {
+  if (!getenv("TEST_NETWORK")) {
+    setenv("COTERIE_HOST_ID", (char[]){name, 0}, 1);
+    return;
+  }
+  int network = open(formatted("/run/netns/%c", name), O_RDONLY);
+  require(setns(network, CLONE_NEWNET) == 0 && close(network) == 0);
+  sandbox_show_own_network();
+}
+
 static _Noreturn void run_process(runner first, int count) {
   static runner runners[JOB_MOST_RANKS];
   // cmocka's handlers would carry on with the next test inside this child.
@@ -169,7 +183,7 @@ static _Noreturn void run_process(runner first, int count) {
 #endif
   const char *hosts = first.plan->hosts;
   size_t process = (size_t)first.self.rank / max_size(1, (size_t)first.plan->threads);
-  if (hosts) setenv("COTERIE_HOST_ID", (char[]){hosts[process % strlen(hosts)], 0}, 1);
+  if (hosts) move_to_host(hosts[process % strlen(hosts)]);
   for (int i = count - 1; i >= 0; i--) {
     runners[i] = first;
     runners[i].self.rank += i;
@@ -209,7 +223,8 @@ const char *job_free_address(void) {
   assert_int_equal(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
   assert_int_equal(bind(holder, (struct sockaddr *)&own, sizeof own), 0);
   assert_int_equal(getsockname(holder, (struct sockaddr *)&own, &(socklen_t){sizeof own}), 0);
-  snprintf(address, sizeof address, "127.0.0.1:%d", ntohs(own.sin_port));
+  snprintf(address, sizeof address, "%s:%d", getenv("TEST_NETWORK") ? "10.77.0.1" : "127.0.0.1",
+           ntohs(own.sin_port));
   return address;
 }
 

@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -121,4 +122,9 @@ void census_require(census before) {
   require(now.shared_mappings <= before.shared_mappings);
   require(SANITIZED || now.mappings <= before.mappings);
   require(now.heap_bytes <= before.heap_bytes + CACHED_BYTES);
+}
+
+void sandbox_show_own_network(void) {
+  require(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+  require(mount("sysfs", "/sys", "sysfs", 0, NULL) == 0);
 }

@@ -37,3 +37,7 @@ census census_take(void);
 // Requires that this process holds no more than it did. The heap is exact only under a sanitizer, and the
 // count of all mappings only without one.
 void census_require(census before);
+
+// For a rank that has changed network namespace. UCX looks for its interface in /sys, which shows the
+// namespace of whoever mounted it.
+void sandbox_show_own_network(void);
