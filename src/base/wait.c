@@ -15,6 +15,8 @@ enum {
   YIELD_NANOSECONDS = 200000,  // a few times what a sleep and a wake-up cost
   TICK_MILLISECONDS = 20,      // bounds how long a death goes unseen
   LONGEST_TICK_SECONDS = 1,    // a longer gap means that we were stopped too, which is not the peer's fault
+  IDLE_MILLISECONDS =
+      999,  // no sleep is endless, since a ringer may die between clearing a bell and waking it
   WARNING_SECONDS = 30,
 };
 
@@ -35,7 +37,7 @@ static uint32_t bell_arm(bell *target) {
 
 static void bell_sleep(bell *target, uint32_t word, int milliseconds) {
   struct timespec limit = {.tv_nsec = milliseconds * 1000000L};
-  syscall(SYS_futex, &target->word, FUTEX_WAIT, word, milliseconds < 0 ? NULL : &limit, NULL, 0);
+  syscall(SYS_futex, &target->word, FUTEX_WAIT, word, &limit, NULL, 0);
 }
 
 static bool wait_awake(const wait_kind *kind, void *context, bool crowded) {
@@ -79,7 +81,7 @@ static cot_status check_deadline(const wait_kind *kind, void *context, double ti
 }
 
 static int sleep_milliseconds(const wait_kind *kind, double seconds_left) {
-  if (isinf(seconds_left) && !kind->check && !kind->claim_warning && !kind->sleep) return -1;
+  if (isinf(seconds_left) && !kind->check && !kind->claim_warning && !kind->sleep) return IDLE_MILLISECONDS;
   return seconds_left * 1000 < TICK_MILLISECONDS ? (int)(seconds_left * 1000) + 1 : TICK_MILLISECONDS;
 }
 

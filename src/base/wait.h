@@ -46,7 +46,7 @@ typedef struct {
 } wait_limits;
 
 // Returns COT_OK once nothing is pending, or else the failure from `check`, or COT_TIMEOUT. A wait with no
-// `check` and no timeout sleeps until its bell rings.
+// `check` and no timeout looks only once a second unless its bell rings.
 cot_status wait_until(const wait_kind *kind, void *context, wait_limits limits);
 
 // The first phase of wait_until, a few microseconds long; returns whether the wait is over. The shortest

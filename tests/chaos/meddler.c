@@ -1,7 +1,11 @@
 // The side of an episode that causes the faults, and notices a hang.
+#include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/procfs.h"
 #include "chaos/chaos.h"
 
 enum { HANG_SECONDS = 30 };
@@ -29,13 +33,32 @@ static bool healthy_since(const episode *plan, int64_t time) {
   return true;
 }
 
+static void print_line(void *context, const char *line) { fprintf(context, "%s\n", line); }
+
+// A hang may not come back, so say all that can be known about it now.
+static const char *report_hang(const episode *plan, const job_board *board) {
+  fprintf(stderr, "Episode %#" PRIx64 "%s:\n", plan->seed, plan->impatient ? ", impatient" : "");
+  for (int rank = 0; rank < plan->size; rank++) {
+    const rank_state *state = &plan->ranks[rank];
+    process_status process = {.state = '-'};
+    procfs_process(atomic_load(&board->pids[rank]), &process);
+    fprintf(stderr,
+            "first rank %d: pid %d in state %c, out %d, %d aborts pending, one of %d when last well, %.1f s "
+            "ago\n",
+            rank, atomic_load(&board->pids[rank]), process.state, atomic_load(&state->out),
+            atomic_load(&state->aborts_pending), atomic_load(&state->healthy_size),
+            (double)(clock_nanoseconds() - atomic_load(&state->healthy_at)) * 1e-9);
+  }
+  cot_describe_job(getpid(), print_line, stderr);
+  return "the ranks hang, or have split up";
+}
+
 // Waits until all the ranks that are left work together again. Returns NULL, or what went wrong.
 static const char *await_recovery(const episode *plan, const job_board *board) {
   int64_t start = clock_nanoseconds();
   for (int64_t quiet_since = start;; sleep_seconds(0.0002)) {
     if (atomic_load(&board->failed)) return "a rank failed";
-    if (clock_nanoseconds() - start > HANG_SECONDS * INT64_C(1000000000))
-      return "the ranks hang, or have split up";
+    if (clock_nanoseconds() - start > HANG_SECONDS * INT64_C(1000000000)) return report_hang(plan, board);
     if (aborts_pending(plan)) {
       quiet_since = INT64_MAX;
     } else if (quiet_since == INT64_MAX) {
