@@ -18,13 +18,14 @@ FUZZ_SECONDS ?= 60
 JOBS ?= $(shell nproc)
 VENV := $(BUILD)/venv
 NVIDIA := $(BUILD)/nvidia
+FRAMEWORKS := $(BUILD)/frameworks
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
-.PHONY: all run test chaos gpu-check lint fuzz compare compare-hosts install clean configure-tests require-tests
+.PHONY: all run test chaos gpu-check lint fuzz compare compare-hosts install clean frameworks configure-tests require-tests
 
 all:
 	@bash scripts/require build
@@ -38,7 +39,7 @@ configure-tests: $(NVIDIA)/installed | require-tests
 	$(configure) -DBUILD_TESTING=ON -DCOTERIE_NVIDIA=$(abspath $(NVIDIA))
 
 require-tests:
-	@bash scripts/require build test hosts
+	@bash scripts/require build python test hosts
 
 test: configure-tests $(VENV)/installed
 	cmake --build $(BUILD)
@@ -67,13 +68,12 @@ lint: configure-tests $(VENV)/installed
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 
-compare: all
-	@bash scripts/require compare
-	@python3 benchmarks/compare.py --build=$(BUILD) $(ARGS)
+compare: all $(VENV)/installed
+	@$(VENV)/bin/python benchmarks/compare.py --build=$(BUILD) $(ARGS)
 
-compare-hosts: all
-	@bash scripts/require compare hosts
-	@python3 benchmarks/compare_hosts.py --build=$(BUILD) $(ARGS)
+compare-hosts: all $(VENV)/installed
+	@bash scripts/require hosts
+	@$(VENV)/bin/python benchmarks/compare_hosts.py --build=$(BUILD) $(ARGS)
 
 fuzz:
 	@bash scripts/require build test fuzz
@@ -89,7 +89,8 @@ install: all
 clean:
 	rm -rf $(BUILD)
 
-$(VENV)/installed: requirements-dev.txt | require-tests
+$(VENV)/installed: requirements-dev.txt
+	@bash scripts/require python
 	@echo "Installing the Python tools into $(VENV)"
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
@@ -99,4 +100,16 @@ $(NVIDIA)/installed: requirements-nvidia.txt | $(VENV)/installed
 	@echo "Installing NVIDIA's headers and libraries into $(NVIDIA)"
 	rm -rf $(NVIDIA)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile --target $(NVIDIA) -r $<
+	@touch $@
+
+# The oldest and the newest PyTorch and JAX that we test. conda-forge's PyTorch is a tenth the size of PyPI's.
+frameworks: $(FRAMEWORKS)/oldest/installed $(FRAMEWORKS)/newest/installed
+$(FRAMEWORKS)/oldest/installed: CONDA := python=3.11 pytorch-cpu=2.10
+$(FRAMEWORKS)/oldest/installed: PIP := jax==0.10.2
+$(FRAMEWORKS)/newest/installed: CONDA := python=3.13 pytorch-cpu=2.14
+$(FRAMEWORKS)/newest/installed: PIP := jax==0.12.1
+$(FRAMEWORKS)/%/installed: | $(VENV)/installed
+	$(VENV)/bin/python scripts/conda_environment.py $(@D) $(CONDA) numpy pip
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore $(PIP) \
+	  expecttest $(shell grep ^pytest requirements-dev.txt)
 	@touch $@

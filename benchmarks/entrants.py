@@ -1,7 +1,6 @@
 """The libraries in the race: how each is installed, built and started."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -114,16 +113,8 @@ def install(folder: Path) -> None:
     packages = PACKAGES[folder.name]
     if stamp.exists() and stamp.read_text().split() == packages:
         return
-    if not shutil.which("micromamba"):
-        sys.exit(
-            "The MPI peers come from conda-forge through micromamba, which is not on PATH. Install it "
-            "(https://mamba.readthedocs.io), or race Coterie alone with --entrants coterie,coterie-alloc."
-        )
     say(f"Installing {', '.join(packages)} from conda-forge into {folder}")
-    shutil.rmtree(folder, ignore_errors=True)
-    output_of(
-        ["micromamba", "create", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", *packages]
-    )
+    output_of([sys.executable, ROOT / "scripts/conda_environment.py", folder, *packages])
     stamp.write_text(" ".join(packages))
 
 
