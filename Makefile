@@ -3,6 +3,8 @@
 #   make            build the libraries and the command, under build/
 #   make run        time and check the collectives between real processes
 #   make test       run every test
+#   make site       build the Python package and install it into build/site, for PYTHONPATH
+#   make test-python  test that package on the oldest and the newest PyTorch and JAX; ARGS replaces the folders
 #   make chaos      kill, stop and abort ranks at random, and time the detection; takes FAULTS and SEED
 #   make gpu-check  run the GPU tests and timings on this machine's GPUs; needs only a C compiler
 #   make lint       run the formatters' checks, the linters and the type checker
@@ -19,13 +21,17 @@ JOBS ?= $(shell nproc)
 VENV := $(BUILD)/venv
 NVIDIA := $(BUILD)/nvidia
 FRAMEWORKS := $(BUILD)/frameworks
+SITE := $(BUILD)/site
+PYTHON_TESTS := $(wildcard tests/python tests/torch tests/jax)
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+tidy = xargs -n 4 -P $(JOBS) clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics
 
 .PHONY: all run test chaos gpu-check lint fuzz compare compare-hosts install clean frameworks configure-tests require-tests
+.PHONY: site test-python test-oldest test-newest
 
 all:
 	@bash scripts/require build
@@ -44,7 +50,20 @@ require-tests:
 test: configure-tests $(VENV)/installed
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure
-	$(VENV)/bin/pytest --build=$(BUILD)
+	$(VENV)/bin/pytest --build=$(BUILD) $(addprefix --ignore=,$(PYTHON_TESTS))
+	@$(MAKE) --no-print-directory test-python
+
+site: $(VENV)/installed
+	@bash scripts/require build python
+	rm -rf $(SITE)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps --no-compile \
+	  --config-settings=build-dir=$(BUILD)/wheel $(addprefix --config-settings=cmake.args=,$(CMAKE_FLAGS)) \
+	  --target $(SITE) .
+
+test-python: test-oldest test-newest
+test-oldest test-newest: test-%: site $(FRAMEWORKS)/%/installed
+	PYTHONPATH=$(abspath $(SITE)) $(FRAMEWORKS)/$*/bin/python -m pytest --build=$(SITE)/coterie \
+	  $(or $(ARGS),$(PYTHON_TESTS))
 
 chaos: FAULTS ?= 2000
 chaos: SEED ?= 1
@@ -59,11 +78,12 @@ gpu-check:
 	@$(MAKE) --silent --jobs=$(JOBS) -f tests/gpu/check.mk OUT=$(BUILD)/gpu-check
 	@bash tests/gpu/check $(BUILD)/gpu-check
 
-lint: configure-tests $(VENV)/installed
+lint: configure-tests site
 	@bash scripts/require lint
 	@echo clang-format; clang-format-14 --dry-run --Werror $(C_FILES)
-	@echo clang-tidy; echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) clang-tidy-14 -p $(BUILD) --quiet \
-	  --extra-arg=-fno-caret-diagnostics --extra-arg=-isystem$$(pkg-config --variable=includedir mpich)
+	@echo clang-tidy; echo $(filter-out python/%,$(filter %.c,$(C_FILES))) | $(tidy) -p $(BUILD) \
+	  --extra-arg=-isystem$$(pkg-config --variable=includedir mpich)
+	@echo $(filter python/%.c,$(C_FILES)) | $(tidy) -p $(BUILD)/wheel
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
