@@ -52,7 +52,7 @@ static void use_promise(cot_stream *stream) {
   cot_event *event;
   must(cot_promise_create(&promise, &event));
   must(cot_promise_set_ready(promise));
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   finish(event);
 }
 

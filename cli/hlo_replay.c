@@ -153,8 +153,10 @@ int hlo_replay_main(int argc, char **argv) {
   cot_program *program;
   hlo_require(cot_hlo_read(file, &module), file);
   plan.module = module;
-  cot_lowering_options lowering = {
-      .struct_size = sizeof lowering, .collectives_only = true, .on_origin = note_origin, .context = &plan};
+  cot_lowering_options lowering = {.struct_size = sizeof lowering,
+                                   .collectives_only = true,
+                                   .origin = note_origin,
+                                   .origin_context = &plan};
   hlo_require(cot_hlo_lower(module, &lowering, &program), file);
   while (cot_program_thunk_name(program, plan.thunk_count)) plan.thunk_count++;
 

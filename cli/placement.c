@@ -25,7 +25,7 @@ cot_device *placement_gpu(const placement *place, int rank) {
 }
 
 cot_status placement_copy(cot_buffer *buffer, void *host, bool to_host) {
-  size_t bytes = cot_buffer_size(buffer);
+  size_t bytes = cot_buffer_bytes(buffer);
   cot_event *copied;
   cot_status status = to_host ? cot_buffer_read(buffer, 0, host, bytes, NULL, &copied)
                               : cot_buffer_write(buffer, 0, host, bytes, NULL, &copied);

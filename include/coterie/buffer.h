@@ -3,6 +3,7 @@
 //
 // Any thread may make any call, and none waits for an event. Arguments are borrowed for the call. The caller
 // releases each output, which is NULL after a failure.
+//
 // A copy starts once its buffers' allocations are ready and the event `after`, unless that is NULL, is done;
 // if one of those fails, so does the copy. Nothing else orders copies. A copy keeps its buffers alive, but
 // memory passed by address must last until its event is done. Source and destination may not overlap.
@@ -39,7 +40,7 @@ COT_API cot_buffer *cot_buffer_retain(cot_buffer *buffer);
 COT_API void cot_buffer_release(cot_buffer *buffer);
 
 // For NULL these return zero. What they return is borrowed from `buffer`.
-COT_API size_t cot_buffer_size(const cot_buffer *buffer);
+COT_API size_t cot_buffer_bytes(const cot_buffer *buffer);
 COT_API cot_device *cot_buffer_device(const cot_buffer *buffer);
 COT_API cot_memory_space cot_buffer_space(const cot_buffer *buffer);
 COT_API void *cot_buffer_device_pointer(const cot_buffer *buffer);

@@ -1,10 +1,14 @@
 // Collectives. These rules hold for all of them.
 //
 // Order: every rank makes the same calls in the same order, and callers serialise the calls on one
-// communicator. Blocking: with a stream, COT_OK means queued, and argument lists are copied. With NULL the
-// call runs on this thread, after the communicator's queued collectives, and returns when it is done.
+// communicator.
+//
+// Blocking: with a stream, COT_OK means queued, and argument lists are copied. With NULL the call runs on
+// this thread, after the communicator's queued collectives, and returns when it is done.
+//
 // Ownership: buffers are borrowed until the call is over, with or without an error. After an error `dst` is
 // undefined.
+//
 // Buffers: counts are elements, and buffers need only their element's alignment. A buffer that a rank does
 // not use may be NULL. In place is `src == dst` or, where one buffer holds a block for each rank, the rank's
 // own block of it; any other overlap is COT_INVALID_ARGUMENT.

@@ -61,7 +61,7 @@ COT_API cot_status cot_comm_split_many(cot_comm *const *comms, const int *colors
 // and `*out`.
 COT_API cot_status cot_comm_shrink(cot_comm *failed, const cot_comm_options *options, cot_comm **out);
 
-// Fails the communicator on every rank with COT_CANCELLED. Returns at once; any thread.
+// Fails the communicator on every rank with COT_CANCELLED. NULL is ignored. Returns at once; any thread.
 COT_API void cot_comm_abort(cot_comm *comm);
 
 // COT_OK, or the failure that has stuck to the communicator, with its message in cot_last_error. A peer's

@@ -11,6 +11,7 @@ typedef enum {
   COT_SPACE_PINNED = 1,  // host memory that the device reaches directly
 } cot_memory_space;
 
+// The CPUs and ordinary memory.
 COT_API cot_device *cot_device_host(void);
 
 // NVIDIA's GPUs, as CUDA numbers them. The first call loads the driver, and each GPU's first retains its

@@ -40,8 +40,7 @@ typedef enum {
 // Bytes in one element, or 0 if `dtype` is no dtype.
 COT_API size_t cot_dtype_size(cot_dtype dtype);
 
-// The name as XLA spells it ("bf16"), or the reduction's ("sum"), in static storage; NULL for any other
-// value.
+// The name as XLA spells it ("bf16"), or the reduction's ("sum"), in static storage; NULL if there is none.
 COT_API const char *cot_dtype_name(cot_dtype dtype);
 COT_API const char *cot_reduction_name(cot_reduction reduction);
 

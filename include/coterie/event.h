@@ -31,7 +31,7 @@ typedef void cot_event_callback(void *context, cot_status status, const char *me
 COT_API cot_status cot_event_on_done(cot_event *event, cot_event_callback *callback, void *context);
 
 // Names the event in traces, once; `label` is copied. The event owns what the second returns: "" if unnamed.
-COT_API cot_status cot_event_set_label(cot_event *event, const char *label);
+COT_API cot_status cot_event_attach_label(cot_event *event, const char *label);
 COT_API const char *cot_event_label(const cot_event *event);
 
 // An event that is done when all of `events` are. It fails as the first in the list that failed.
@@ -48,7 +48,7 @@ COT_API cot_status cot_promise_set_error(cot_promise *promise, cot_status status
 COT_API cot_status cot_promise_set_from(cot_promise *promise, cot_event *source);
 
 // Frees the promise. If it was never set, its event fails with COT_CANCELLED. NULL is ignored.
-COT_API void cot_promise_release(cot_promise *promise);
+COT_API void cot_promise_destroy(cot_promise *promise);
 
 // A set holds a reference to each of its events, once however often it is added. Callers serialise the calls
 // on one set, and destroy it. Destroying NULL is ignored.
@@ -57,7 +57,7 @@ COT_API cot_status cot_event_set_add(cot_event_set *set, cot_event *event);
 COT_API void cot_event_set_destroy(cot_event_set *set);
 
 // The events in the order of their first addition, borrowed until the set changes. NULL is an empty set.
-COT_API size_t cot_event_set_size(const cot_event_set *set);
+COT_API size_t cot_event_set_count(const cot_event_set *set);
 COT_API cot_event *const *cot_event_set_events(const cot_event_set *set);
 
 #endif

@@ -2,6 +2,7 @@
 //
 // Order: all the devices of a program create its executors, and run them, in the same order. Callers
 // serialise those calls for one device of a topology, and its runs happen in that order, one at a time.
+//
 // Failure: an error names the thunk and the device, and fails the run on every device. It sticks to the
 // executor and to the communicators that it uses, so carrying on takes a new topology.
 #ifndef COTERIE_EXECUTOR_H
@@ -13,13 +14,12 @@
 // same one. A start's time is that of its work, and a done's is that of its wait.
 typedef void cot_thunk_observer(void *context, size_t thunk, double seconds);
 
-// Set `struct_size` to sizeof(cot_executor_options). Zero is the default in every field, and NULL is all
-// defaults.
+// Set `struct_size` to sizeof(cot_executor_options). Zero is each field's default; NULL is all defaults.
 typedef struct {
   size_t struct_size;
   cot_device *device;   // default: the topology's
   const char *backend;  // default: the topology's
-  int threads;          // how many thunks may run side by side, apart from started ones; default: 4
+  int thread_count;     // how many thunks may run side by side, apart from started ones; default: 4
   bool one_sided;       // sends, receives and permutes go by put and signal; the same on all devices
   cot_thunk_observer *observer;
   void *observer_context;  // must outlast the runs
@@ -40,7 +40,7 @@ COT_API cot_status cot_executor_run(cot_executor *executor, cot_buffer *const *a
                                     cot_event *after, cot_event **out);
 
 // Cancels the runs that are not over, on every device, waits for this device's to stop, and frees the
-// executor. Not from one of its own host thunks. NULL is ignored.
+// executor. NULL is ignored. Not during another call on it, nor from one of its own host thunks.
 COT_API void cot_executor_destroy(cot_executor *executor);
 
 #endif

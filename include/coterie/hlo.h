@@ -14,8 +14,6 @@
 #define COT_HLO_MAX_NESTING 64              // computations that call computations
 #define COT_HLO_MAX_ARRAY_BYTES 4294967296  // of one value, in a module that is to run
 
-typedef struct cot_hlo cot_hlo;
-
 // Reads any module, skipping the syntax that Coterie does not need, and checks its collectives' groups and
 // shapes. The caller destroys `*out`, which is NULL after a failure.
 COT_API cot_status cot_hlo_read(const char *path, cot_hlo **out);

@@ -13,16 +13,15 @@
 // Says that a thunk does the work of cot_hlo_collective_at(module, collective), or waits for it.
 typedef void cot_hlo_origin_callback(void *context, size_t thunk, size_t collective, bool done);
 
-// Set `struct_size` to sizeof(cot_lowering_options). Zero is the default in every field, and NULL is all
-// defaults.
+// Set `struct_size` to sizeof(cot_lowering_options). Zero is each field's default; NULL is all defaults.
 typedef struct {
   size_t struct_size;
   const int *device_ids;  // as in cot_assignment
   // Leave out all but the collectives, in their order and loops, on buffers of the program's own. It then
   // takes no arguments, and the module need not pass cot_hlo_verify.
   bool collectives_only;
-  cot_hlo_origin_callback *on_origin;  // runs on this thread
-  void *context;
+  cot_hlo_origin_callback *origin;  // runs on this thread
+  void *origin_context;
 } cot_lowering_options;
 
 // Verifies the module and makes a prepared program of it. Its arguments are the arrays of the parameters and

@@ -6,8 +6,7 @@
 
 // A blocking collective: all ranks call with one size, and all succeed or none. `*out` is zeroed and aligned
 // to a page, or NULL for 0 bytes. The caller frees it; it outlives the communicator, serves other
-// communicators too, and may be mixed freely with ordinary memory in one collective. A forked child shares
-// it.
+// communicators too, and may be mixed freely with ordinary memory in a collective. A forked child shares it.
 COT_API cot_status cot_alloc(cot_comm *comm, size_t bytes, void **out);
 
 // Frees this rank's part; the system gets the pages back when every rank has. NULL is ignored. Local; never

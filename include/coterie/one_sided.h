@@ -2,9 +2,12 @@
 //
 // Addresses: a peer's memory is named by the matching address in this rank's own part of a cot_alloc on the
 // same communicator, and must lie within the size that was asked for. A signal is an aligned uint64_t there.
+//
 // Blocking: with a stream, COT_OK means queued. With NULL the call runs on this thread, and returns when its
 // local buffer is free again or filled. Only cot_signal_wait waits for a peer.
+//
 // Ownership: buffers are borrowed until the call is over.
+//
 // Threads: any number may call these at once, and during a collective.
 #ifndef COTERIE_ONE_SIDED_H
 #define COTERIE_ONE_SIDED_H

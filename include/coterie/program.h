@@ -1,4 +1,6 @@
 // Programs: thunks over slices of buffers, described once and run many times on every device (executor.h).
+// Thunks stand in sequences, which belong to their program. A run has the effect of running a sequence's
+// thunks one after another.
 //
 // Callers serialise the calls that build a program; once prepared it never changes, and any thread may use
 // it. Nothing here blocks. Arguments are borrowed for the call, and a call that fails changes nothing.
@@ -10,9 +12,6 @@
 #include <coterie/topology.h>
 
 #define COT_PROGRAM_MAX_DEPTH 64  // sequences within sequences
-
-// A list of thunks, which belongs to its program. A run has the effect of running them one after another.
-typedef struct cot_sequence cot_sequence;
 
 typedef enum {
   COT_BUFFER_ARGUMENT = 0,   // given to each run, in the order in which these were added
@@ -123,8 +122,7 @@ typedef struct {
   size_t start;  // the number of a start thunk
 } cot_thunk;
 
-// An empty program for the devices of `assignment`. The caller releases `*out`, which is NULL after a
-// failure.
+// An empty program for the devices of `assignment`, which the caller releases.
 COT_API cot_status cot_program_create(const cot_assignment *assignment, cot_program **out);
 
 // Drops the caller's reference; executors hold their own. NULL is ignored.

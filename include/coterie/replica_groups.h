@@ -4,9 +4,8 @@
 
 #include <coterie/status.h>
 
-// Where the copies of a program run. The flattened id of replica r and partition p is r * partition_count +
-// p. Set `struct_size` to sizeof(cot_assignment). Zero is the default in every field, and NULL is all
-// defaults.
+// Where the copies of a program run. Replica r and partition p have the flattened id r * partition_count + p.
+// Set `struct_size` to sizeof(cot_assignment). Zero is the default in each field, and NULL is all defaults.
 typedef struct {
   size_t struct_size;
   int replica_count;      // default: 1

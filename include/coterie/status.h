@@ -25,4 +25,8 @@ COT_API const char *cot_status_name(cot_status status);
 // until this thread's next failure. Never blocks.
 COT_API const char *cot_last_error(void);
 
+// Copies `message` to cot_last_error and returns `status`: how a callback reports a failure of its own. Never
+// blocks; any thread.
+COT_API cot_status cot_fail(cot_status status, const char *message);
+
 #endif

@@ -8,14 +8,15 @@
 
 #include <coterie/status.h>
 
-// Makes a stream, with a thread that sleeps while it is idle. The caller destroys it. Any thread.
+// Makes a stream, whose thread sleeps while it is idle. The caller destroys it. Never blocks; any thread.
 COT_API cot_status cot_stream_create(cot_device *device, cot_stream **out);
 
-// Makes a stream of the caller's own: for CUDA, a CUstream or cudaStream_t of the device's primary context,
-// which must outlast `*out`. A call that queues on it has launched its work there when it returns, so it may
-// block: for a collective, until all ranks have made the call; for a wait, until the event is recorded on a
-// GPU or done; and for a host function, which runs on the caller's thread. The caller destroys it. Any
-// thread.
+// Wraps a stream of the caller's own: for CUDA, a CUstream or cudaStream_t of the device's primary context,
+// which must outlast `*out`. The caller destroys `*out`. Never blocks; any thread.
+//
+// A call that queues on it has launched its work there when it returns, so it may block: for a collective,
+// until all ranks have made the call; for a wait, until the event is recorded on a GPU or done; and for a
+// host function, which runs on the caller's thread.
 COT_API cot_status cot_stream_wrap(cot_device *device, void *native, cot_stream **out);
 
 // Blocks until the queued work is over and its events are done, then frees the stream. From a host function
@@ -30,16 +31,12 @@ COT_API cot_status cot_stream_record(cot_stream *stream, cot_event **out);
 // takes its own reference.
 COT_API cot_status cot_stream_wait_event(cot_stream *stream, cot_event *event);
 
-// Any other result than COT_OK fails the stream, with cot_last_error as the message.
+// Any other result than COT_OK fails the stream, with cot_last_error as the message; see cot_fail.
 typedef cot_status cot_host_function(void *context);
 
 // Queues a call of `function` on the stream's thread. It may block, though not on work queued behind it. A
 // failed stream skips it, so free `context` when a later event is done.
 COT_API cot_status cot_stream_call(cot_stream *stream, cot_host_function *function, void *context);
-
-// Copies `message` to cot_last_error and returns `status`: how a host function reports a failure of its own.
-// Never blocks; any thread.
-COT_API cot_status cot_fail(cot_status status, const char *message);
 
 // Blocks until the work queued so far is over, and returns the stream's failure if it has one. Any thread but
 // the stream's own.

@@ -2,12 +2,16 @@
 //
 // Matching: apart from collectives, in order for each sender and tag. Both sides must give the same count and
 // dtype, or the communicator fails with COT_MISMATCH. A tag is 0 or more. A rank may send to itself.
+//
 // Blocking: with `out`, the call returns at once, and the caller releases an event that completes when the
 // buffer is free again or the data is there. The transfer starts now, or in the order of `stream`, which it
 // does not hold up, and then progresses without further calls. With `out` and `stream` both NULL, the call
-// blocks instead. Ownership: buffers are borrowed until then, and lists are copied. An event keeps its
-// communicator's shared memory mapped until it is released. Threads: any number may call these at once, and
-// during a collective.
+// blocks instead.
+//
+// Ownership: buffers are borrowed until the transfer is over, and lists are copied. An event keeps its
+// communicator's shared memory mapped until it is released.
+//
+// Threads: any number may call these at once, and during a collective.
 #ifndef COTERIE_TRANSFER_H
 #define COTERIE_TRANSFER_H
 
@@ -19,6 +23,7 @@
 // A send of up to this many bytes completes without waiting for its receive to be posted.
 #define COT_EAGER_BYTES 65536
 
+// Sends `src` to rank `target`, whose receive names this rank, or COT_ANY_RANK, and the same tag.
 COT_API cot_status cot_send(cot_comm *comm, const void *src, size_t count, cot_dtype dtype, int target,
                             int tag, cot_stream *stream, cot_event **out);
 
@@ -28,8 +33,9 @@ COT_API cot_status cot_recv(cot_comm *comm, void *dst, size_t count, cot_dtype d
 
 typedef enum { COT_SEND = 0, COT_RECV = 1 } cot_direction;
 
+// Set `struct_size` to sizeof(cot_transfer) in every entry of a list.
 typedef struct {
-  size_t struct_size;  // sizeof(cot_transfer)
+  size_t struct_size;
   cot_direction direction;
   cot_dtype dtype;
   const void *src;  // of a send

@@ -212,7 +212,7 @@ bool cot_event_wait_for(cot_event *event, double seconds) {
   return event_is_done(event);
 }
 
-cot_status cot_event_set_label(cot_event *event, const char *label) {
+cot_status cot_event_attach_label(cot_event *event, const char *label) {
   TRY(event_check(event, "event"));
   if (!label) return FAIL(COT_INVALID_ARGUMENT, "label is NULL");
   char *copy = strdup(label);

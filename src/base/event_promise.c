@@ -55,12 +55,12 @@ cot_status cot_promise_set_from(cot_promise *promise, cot_event *source) {
   return COT_OK;
 }
 
-void cot_promise_release(cot_promise *promise) {
+void cot_promise_destroy(cot_promise *promise) {
   if (!promise) return;
   cot_event *event = event_of_storage(promise);
   if (event->generation != process_generation) return;
   bool was_set = atomic_exchange(&promise->set, true);
-  if (!was_set) event_complete(event, COT_CANCELLED, "the event's promise was released without being set");
+  if (!was_set) event_complete(event, COT_CANCELLED, "the event's promise was destroyed without being set");
   cot_event_release(event);
 }
 

@@ -56,6 +56,6 @@ void cot_event_set_destroy(cot_event_set *set) {
   free(set);
 }
 
-size_t cot_event_set_size(const cot_event_set *set) { return set ? set->size : 0; }
+size_t cot_event_set_count(const cot_event_set *set) { return set ? set->size : 0; }
 
 cot_event *const *cot_event_set_events(const cot_event_set *set) { return set ? set->events : NULL; }

@@ -72,3 +72,7 @@ void failure_capture(failure *out, cot_status status) {
 cot_status failure_raise(const failure *kept) {
   return kept->status == COT_OK ? COT_OK : FAIL(kept->status, "%s", kept->message);
 }
+
+cot_status cot_fail(cot_status status, const char *message) {
+  return FAIL(status, "%s", message ? message : "");
+}

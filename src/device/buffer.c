@@ -142,7 +142,7 @@ void cot_buffer_release(cot_buffer *buffer) {
   free(buffer);
 }
 
-size_t cot_buffer_size(const cot_buffer *buffer) { return buffer ? buffer->bytes : 0; }
+size_t cot_buffer_bytes(const cot_buffer *buffer) { return buffer ? buffer->bytes : 0; }
 
 cot_device *cot_buffer_device(const cot_buffer *buffer) { return buffer ? buffer->device : NULL; }
 

@@ -349,10 +349,6 @@ cot_status cot_stream_call(cot_stream *stream, cot_host_function *function, void
   return stream_enqueue(stream, call_task, &(host_call){function, context}, sizeof(host_call));
 }
 
-cot_status cot_fail(cot_status status, const char *message) {
-  return FAIL(status, "%s", message ? message : "");
-}
-
 cot_status cot_stream_synchronize(cot_stream *stream) {
   TRY(stream_check(stream));
   if (running_stream && (stream == running_stream || stream->completions == running_stream)) {

@@ -132,7 +132,7 @@ cot_status transfer_start_staged(transfer first, transfer second, const cot_buff
   cot_buffer_release(first.dst);
   if (status == COT_OK) transfer_set_after(both_exist, after);
   if (status == COT_OK && used) *used = cot_event_retain(staged);
-  cot_promise_release(both_exist);
+  cot_promise_destroy(both_exist);
   cot_event_release(go);
   cot_event_release(staged);
   return status;

@@ -70,7 +70,7 @@ cot_status cot_hlo_lower(const cot_hlo *module, const cot_lowering_options *opti
   if (out) *out = NULL;
   if (!module || !out) return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", module ? "out" : "module");
   lowering lower = {.module = module};
-  TRY(options_read(options, "cot_lowering_options", SIZE_THROUGH(cot_lowering_options, context),
+  TRY(options_read(options, "cot_lowering_options", SIZE_THROUGH(cot_lowering_options, origin_context),
                    &lower.options, sizeof lower.options));
   cot_status status = lower_module(&lower);
   for (size_t i = 0; i < lower.shapes.count; i++) cot_shape_release(lower.shapes.items[i]);

@@ -124,9 +124,9 @@ static cot_thunk_kind kind_of(const lowering *lower, hlo_opcode opcode) {
 
 static cot_status emit_for(lowering *lower, const hlo_instruction *instruction, cot_thunk spec, size_t *out) {
   TRY(lower_emit(lower, spec, out));
-  if (lower->options.on_origin)
-    lower->options.on_origin(lower->options.context, *out, look_up(lower, instruction)->index,
-                             spec.kind == COT_THUNK_DONE);
+  if (lower->options.origin)
+    lower->options.origin(lower->options.origin_context, *out, look_up(lower, instruction)->index,
+                          spec.kind == COT_THUNK_DONE);
   return COT_OK;
 }
 

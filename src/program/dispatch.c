@@ -95,7 +95,8 @@ static inline bool work(cot_executor *executor, frame *running, int64_t *nanosec
   if (!count) return false;
   if (queue == &running->lengthy && count > 1) {
     call_for_help(executor, running);
-    count = min_size(1 + count / (BATCHES_PER_THREAD * (size_t)executor->options.threads), LARGEST_BATCH);
+    count =
+        min_size(1 + count / (BATCHES_PER_THREAD * (size_t)executor->options.thread_count), LARGEST_BATCH);
   }
   const uint32_t *places = queue->places + queue->head;
   queue->head += (uint32_t)count;
@@ -173,7 +174,7 @@ cot_status dispatch_make_stream(cot_device *device, cot_stream **out) {
 
 cot_status dispatch_set_up(cot_executor *executor) {
   int helpers = 0;
-  for (size_t i = 0; executor->options.threads > 1 && i < executor->program->sequences.count; i++) {
+  for (size_t i = 0; executor->options.thread_count > 1 && i < executor->program->sequences.count; i++) {
     frame *each = &executor->frames[i];
     size_t count = each->sequence->thunks.count;
     if (!each->sequence->order.concurrent) continue;
@@ -181,7 +182,7 @@ cot_status dispatch_set_up(cot_executor *executor) {
     if (!each->wait_counts) return FAIL(COT_OUT_OF_MEMORY, "no memory for the order of %zu thunks", count);
     each->brief.places = each->wait_counts + count;
     each->lengthy.places = each->brief.places + count;
-    helpers = executor->options.threads - 1;
+    helpers = executor->options.thread_count - 1;
   }
   executor->helpers = calloc((size_t)helpers + 1, sizeof(helper));
   if (!executor->helpers) return FAIL(COT_OUT_OF_MEMORY, "no memory for threads");

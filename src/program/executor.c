@@ -108,9 +108,9 @@ static cot_status initialize(cot_executor *executor) {
 static cot_status read_options(const cot_executor_options *given, cot_executor_options *out) {
   TRY(options_read(given, "cot_executor_options", SIZE_THROUGH(cot_executor_options, observer_context), out,
                    sizeof *out));
-  if (out->threads < 0 || out->threads > MOST_THREADS)
-    return FAIL(COT_INVALID_ARGUMENT, "threads is %d, not 0 to %d", out->threads, MOST_THREADS);
-  if (!out->threads) out->threads = DEFAULT_THREADS;
+  if (out->thread_count < 0 || out->thread_count > MOST_THREADS)
+    return FAIL(COT_INVALID_ARGUMENT, "thread_count is %d, not 0 to %d", out->thread_count, MOST_THREADS);
+  if (!out->thread_count) out->thread_count = DEFAULT_THREADS;
   return COT_OK;
 }
 

@@ -21,8 +21,8 @@ static void a_promise_decides_its_event_once(void **state) {
 
   gate second = gate_create();
   assert_ok(cot_promise_set_from(second.promise, first.event));
-  cot_promise_release(first.promise);
-  cot_promise_release(second.promise);
+  cot_promise_destroy(first.promise);
+  cot_promise_destroy(second.promise);
   assert_outcome(first.event, COT_PEER_LOST, "100%s gone");
   assert_outcome(second.event, COT_PEER_LOST, "100%s gone");
 }
@@ -37,7 +37,7 @@ static void running_out_of_time_is_not_a_failure(void **state) {
   assert_false(cot_event_wait_for(slow.event, -1) || cot_event_wait_for(slow.event, NAN));
   assert_string_equal(cot_last_error(), "event is NULL");
   assert_ok(cot_promise_set_error(slow.promise, COT_TIMEOUT, "rank 1 is late"));
-  cot_promise_release(slow.promise);
+  cot_promise_destroy(slow.promise);
   assert_outcome(slow.event, COT_TIMEOUT, "rank 1 is late");
 }
 
@@ -46,9 +46,9 @@ static void a_label_is_copied_once(void **state) {
   gate named = gate_create();
   assert_string_equal(cot_event_label(named.event), "");
   char label[] = "step \"1\"";
-  assert_ok(cot_event_set_label(named.event, label));
+  assert_ok(cot_event_attach_label(named.event, label));
   label[0] = 'X';
-  assert_status(cot_event_set_label(named.event, label), COT_INVALID_ARGUMENT, "already labelled");
+  assert_status(cot_event_attach_label(named.event, label), COT_INVALID_ARGUMENT, "already labelled");
   assert_string_equal(cot_event_label(named.event), "step \"1\"");
   gate_finish(named, COT_OK);
 }
@@ -74,7 +74,7 @@ static void callbacks_run_in_order_and_do_not_nest(void **state) {
   assert_int_equal(diary.length, 0);
   set_last_error("mine");
   assert_ok(cot_promise_set_error(source.promise, COT_MISMATCH, "!"));
-  cot_promise_release(source.promise);
+  cot_promise_destroy(source.promise);
   assert_string_equal(diary.chars, "outer:4! second:4! inner:4! ");
   assert_string_equal(cot_last_error(), "mine");
 }
@@ -84,7 +84,7 @@ static void set_and_wait_for_the_dependent(void *context, cot_status status, con
   gate first = gate_create();
   gate second = gate_create();
   cot_promise_set_from(second.promise, first.event);
-  cot_promise_release(second.promise);
+  cot_promise_destroy(second.promise);
   gate_finish(first, status);
   *(bool *)context = cot_event_wait_for(second.event, PATIENCE_SECONDS);
   cot_event_release(second.event);
@@ -101,12 +101,12 @@ static void a_callback_can_wait_for_what_it_set_off(void **state) {
 
 static void pass_on(void *promise, cot_status status, const char *message) {
   cot_promise_set_error(promise, status, message);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
 }
 
 static void drop(void *promise, cot_status status, const char *message) {
   (void)status, (void)message;
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
 }
 
 typedef enum { BY_PROMISE, BY_CALLBACK, BY_DROPPING, BY_JOIN } chain_kind;
@@ -120,7 +120,7 @@ static cot_event *follow(cot_event *last, chain_kind kind) {
   next = gate_create();
   if (kind == BY_PROMISE) {
     assert_ok(cot_promise_set_from(next.promise, last));
-    cot_promise_release(next.promise);
+    cot_promise_destroy(next.promise);
   } else {
     assert_ok(cot_event_on_done(last, kind == BY_CALLBACK ? pass_on : drop, next.promise));
   }
@@ -140,7 +140,7 @@ static void long_chains_need_no_stack(void **state) {
     last = next;
   }
   assert_false(cot_event_done(last));
-  cot_promise_release(head.promise);
+  cot_promise_destroy(head.promise);
   assert_outcome(last, COT_CANCELLED, "released without being set");
 }
 
@@ -188,7 +188,7 @@ static void a_set_holds_each_event_once(void **state) {
     cot_event_release(events[i]);
     assert_ok(cot_event_set_add(set, events[random_below(&seed, i + 1)]));
   }
-  assert_int_equal(cot_event_set_size(set), COUNT);
+  assert_int_equal(cot_event_set_count(set), COUNT);
   assert_memory_equal(cot_event_set_events(set), events, sizeof events);
   assert_ok(cot_event_wait(events[0]));
   cot_event_set_destroy(set);
@@ -272,7 +272,7 @@ static void racing_threads_see_one_completion(void **state) {
     assert_int_equal(races[i].winners, 1);
     assert_int_equal(races[i].callbacks, RACERS);
     assert_int_equal(races[i].statuses_seen, 2 * RACERS * races[i].winning_status);
-    cot_promise_release(races[i].contested.promise);
+    cot_promise_destroy(races[i].contested.promise);
     cot_event_release(races[i].contested.event);
   }
 }
@@ -284,7 +284,7 @@ static bool inherited_handles_fail(void *context) {
                  strstr(cot_last_error(), "fork") &&
                  cot_event_on_done(inherited->event, drop, NULL) == COT_INVALID_ARGUMENT &&
                  cot_promise_set_ready(inherited->promise) == COT_INVALID_ARGUMENT;
-  cot_promise_release(inherited->promise);
+  cot_promise_destroy(inherited->promise);
   cot_event_release(inherited->event);
   return refused;
 }
@@ -293,7 +293,7 @@ static bool trace_two_waits(void *folder) {
   gate named = gate_create();
   gate unnamed = gate_create();
   bool traced = setenv("COTERIE_TRACE", folder, 1) == 0 && trace_start(0) == COT_OK &&
-                cot_event_set_label(named.event, "halo \"north\"") == COT_OK &&
+                cot_event_attach_label(named.event, "halo \"north\"") == COT_OK &&
                 !cot_event_wait_for(named.event, 1e-4) && !cot_event_wait_for(unnamed.event, 1e-4);
   trace_flush();
   return traced;

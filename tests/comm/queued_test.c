@@ -24,7 +24,7 @@ static void run_across_streams(job_rank *self) {
   require_ok(cot_promise_set_ready(promise));
   require_ok(cot_all_reduce(self->comm, &values[2], &values[2], 1, COT_S32, COT_SUM, NULL));
   require(values[0] == 2 && values[1] == 20 && values[2] == 200);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   for (int i = 0; i < 2; i++) cot_stream_destroy(streams[i]);
 }
 
@@ -48,7 +48,7 @@ static void run_failed_stream(job_rank *self) {
   require_status(cot_event_wait(sent), COT_SYSTEM_ERROR, "disk on fire");
   require_status(cot_barrier(self->comm, NULL), COT_SYSTEM_ERROR, "disk on fire");
   cot_event_release(sent);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   cot_stream_destroy(stream);
 }
 
@@ -75,7 +75,7 @@ static void run_destroyed_with_queue(job_rank *self) {
   free(buffer);
   job_raise(self, 0);
   require_ok(cot_promise_set_ready(promise));
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   for (int i = 0; i < 2; i++) {
     require_status(cot_stream_synchronize(streams[i]), COT_CANCELLED, "destroyed");
     cot_stream_destroy(streams[i]);
@@ -179,7 +179,7 @@ static void *run_lane(void *context) {
   }
   // Only now, with all of them in flight, may the first begin.
   require_ok(cot_promise_set_ready(gate));
-  cot_promise_release(gate);
+  cot_promise_destroy(gate);
 
   const int *fatal = self->argument;
   for (int i = 0; i < OPERATIONS; i++) {
@@ -243,7 +243,7 @@ static void run_skipped_turn(job_rank *self) {
   require_ok(cot_barrier(self->comm, streams[0]));
   require_ok(cot_barrier(self->comm, streams[1]));
   atomic_store(reporting, true);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   require_status(cot_stream_synchronize(streams[0]), COT_CANCELLED, "promise");
   sleep_seconds(0.05);
   atomic_store(reporting, false);

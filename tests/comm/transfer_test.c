@@ -420,7 +420,7 @@ static void run_quiet_failures(job_rank *self) {
   require(strcmp(cot_last_error(), "mine") == 0);
   require_ok(cot_promise_set_ready(promise));
   for (int i = 0; i < 3; i++) finish(events[i], COT_CANCELLED, i ? "aborted" : "destroyed");
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   cot_stream_destroy(stream);
 }
 
@@ -508,7 +508,7 @@ static void run_late_start(job_rank *self) {
   pthread_t helper = job_start_helper(self, set_late);
   finish(sent, COT_OK, "");
   pthread_join(helper, NULL);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   cot_stream_destroy(stream);
 }
 
@@ -575,7 +575,7 @@ static void run_never_started(job_rank *self) {
   pthread_t helper = job_start_helper(self, await_cancellation);
   cot_comm_abort(self->comm);
   await_sleeper(&sent->completed);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   pthread_join(helper, NULL);
   cot_stream_destroy(stream);
 }

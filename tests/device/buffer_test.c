@@ -18,7 +18,7 @@ static void a_buffer_says_where_it_is(void **state) {
   for (size_t place = 0; place < LENGTH_OF(places); place++) {
     cot_buffer *buffer = buffer_in(place, 100);
     test_device *device = places[place].device;
-    assert_int_equal(cot_buffer_size(buffer), 100);
+    assert_int_equal(cot_buffer_bytes(buffer), 100);
     assert_ptr_equal(cot_buffer_device(buffer), device ? &device->device : cot_device_host());
     assert_int_equal(cot_buffer_space(buffer), places[place].space);
     void *address = cot_buffer_device_pointer(buffer);
@@ -179,7 +179,7 @@ static void a_copy_asks_for_its_allocation_when_it_can_start(void **state) {
       cot_buffer_create(4, &(cot_buffer_options){.device = &blue.device, .ready = allocation.event}, &dst));
   cot_event *defined;
   assert_ok(cot_buffer_copy(src, dst, source_defined.event, allocation.promise, &defined, NULL));
-  cot_promise_release(allocation.promise);
+  cot_promise_destroy(allocation.promise);
   test_buffer_fill(src, "data");
   assert_false(cot_event_done(allocation.event));
   gate_finish(source_defined, COT_OK);

@@ -52,7 +52,7 @@ static void a_dynamic_shape_is_read_without_blocking(void **state) {
     cot_buffer *elements;
     assert_ok(cot_buffer_remove_metadata(view, actual, &elements));
     assert_shape(actual, "u8[2,3]");
-    assert_int_equal(cot_buffer_size(elements), 6);
+    assert_int_equal(cot_buffer_bytes(elements), 6);
     test_buffer_expect(elements, "abcdef");
     assert_ok(cot_buffer_read_shape(elements, NULL, &actual, &known));
     assert_ready(known);

@@ -118,7 +118,7 @@ static void wait_in_vain(job_rank *self) {
                  destroys ? "device 0: the executor was destroyed" : "device 0: no input");
   cot_event_release(run);
   cot_event_release(gate);
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   rig_destroy(&test);
 }
 

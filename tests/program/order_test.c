@@ -58,7 +58,7 @@ static void overlap(job_rank *self) {
   add(test.entry, THUNK(COT_THUNK_HOST, FROM(b), .function = open_gate, .context = self));
   add(test.entry, THUNK(COT_THUNK_DONE, .start = start));
   add(test.entry, THUNK(COT_THUNK_DONE, .start = gate));
-  test.options.threads = 1;
+  test.options.thread_count = 1;
   require_ok(rig_run(&test));
   require(first == 3 && second == 30);
   rig_destroy(&test);
@@ -199,7 +199,7 @@ static void queue_runs(job_rank *self) {
     require_ok(cot_event_wait(runs[i]));
     cot_event_release(runs[i]);
   }
-  cot_promise_release(promise);
+  cot_promise_destroy(promise);
   cot_event_release(gate);
   rig_destroy(&test);
   rig_destroy(&doubler);

@@ -34,7 +34,7 @@ static inline gate gate_create(void) {
 static inline void gate_finish(gate closed, cot_status status) {
   assert_ok(status == COT_OK ? cot_promise_set_ready(closed.promise)
                              : cot_promise_set_error(closed.promise, status, "the gate broke"));
-  cot_promise_release(closed.promise);
+  cot_promise_destroy(closed.promise);
   cot_event_release(closed.event);
 }
 

@@ -73,12 +73,12 @@ cot_buffer *test_buffer(test_device *device, cot_memory_space space, size_t byte
 
 void test_buffer_fill(cot_buffer *buffer, const void *contents) {
   cot_event *written;
-  assert_ok(cot_buffer_write(buffer, 0, contents, cot_buffer_size(buffer), NULL, &written));
+  assert_ok(cot_buffer_write(buffer, 0, contents, cot_buffer_bytes(buffer), NULL, &written));
   assert_ready(written);
 }
 
 void test_buffer_expect(cot_buffer *buffer, const void *contents) {
-  size_t bytes = cot_buffer_size(buffer);
+  size_t bytes = cot_buffer_bytes(buffer);
   void *found = test_malloc(bytes);
   cot_event *fetched;
   assert_ok(cot_buffer_read(buffer, 0, found, bytes, NULL, &fetched));

@@ -40,7 +40,7 @@ static void copy_directly(void *context) {
   copy_race *copy = context;
   char *device = cot_buffer_device_pointer(copy->buffer);
   require_ok(cuda_launch_copy(copy->own.native, copy->reads ? copy->host : device,
-                              copy->reads ? device : copy->host, cot_buffer_size(copy->buffer)));
+                              copy->reads ? device : copy->host, cot_buffer_bytes(copy->buffer)));
   synchronize(&copy->own);
 }
 
@@ -48,7 +48,7 @@ static void copy_by_buffer(void *context) {
   copy_race *copy = context;
   char *device = cot_buffer_device_pointer(copy->buffer);
   (copy->reads ? gpu_read : gpu_write)(copy->own.gpu, copy->reads ? copy->host : device,
-                                       copy->reads ? device : copy->host, cot_buffer_size(copy->buffer));
+                                       copy->reads ? device : copy->host, cot_buffer_bytes(copy->buffer));
 }
 
 static void race_copies(job_rank *self) {
