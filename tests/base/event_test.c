@@ -141,7 +141,7 @@ static void long_chains_need_no_stack(void **state) {
   }
   assert_false(cot_event_done(last));
   cot_promise_destroy(head.promise);
-  assert_outcome(last, COT_CANCELLED, "released without being set");
+  assert_outcome(last, COT_CANCELLED, "destroyed without being set");
 }
 
 static size_t additions_left;
