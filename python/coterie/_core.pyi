@@ -1,1 +1,206 @@
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, Self, SupportsIndex, TypeAlias, final
+
+from typing_extensions import Buffer
+
+from coterie._enums import Comparison, Direction, DType, Reduction, SignalOp
+from coterie._errors import Error
+from coterie._store import Store
+
+class _SupportsDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+
+_Data: TypeAlias = Buffer | _SupportsDLPack | Span
+_Numbers: TypeAlias = Iterable[SupportsIndex]
+
 version: str
+
+def clique_id() -> bytes: ...
+
+@final
+class Span:
+    def __new__(cls, address: int, count: int, dtype: int, owner: object, /) -> Self: ...
+
+@final
+class Array:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def device(self) -> str: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Event:
+    def wait(self, timeout: float | None = None) -> bool: ...
+    def done(self) -> bool: ...
+    def add_done_callback(self, callback: Callable[[Event], object], /) -> None: ...
+    @property
+    def senders(self) -> tuple[int, ...]: ...
+
+@final
+class Stream:
+    def __new__(cls, device: object = None, *, native: int | None = None) -> Self: ...
+    @property
+    def device(self) -> str: ...
+    def record(self) -> Event: ...
+    def wait_event(self, event: Event, /) -> None: ...
+    def synchronize(self) -> None: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
+@final
+class Comm:
+    def __new__(
+        cls,
+        size: int,
+        rank: int,
+        id: bytes | None = None,
+        *,
+        store: Store | None = None,
+        address: str | None = None,
+        timeout: float | None = None,
+        backend: str | None = None,
+        device: object = None,
+    ) -> Self: ...
+    @staticmethod
+    def from_env(
+        *,
+        store: Store | None = None,
+        address: str | None = None,
+        timeout: float | None = None,
+        backend: str | None = None,
+        device: object = None,
+    ) -> Comm: ...
+    def split(
+        self,
+        color: int | None,
+        key: int = 0,
+        *,
+        timeout: float | None = None,
+        backend: str | None = None,
+        device: object = None,
+    ) -> Comm | None: ...
+    def shrink(
+        self, *, timeout: float | None = None, backend: str | None = None, device: object = None
+    ) -> Comm: ...
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def backend(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def closed(self) -> bool: ...
+    def parent_rank(self, rank: int, /) -> int: ...
+    def status(self) -> Error | None: ...
+    def abort(self) -> None: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
+    # Collectives. Without `dst` they work in place.
+    def barrier(self, *, stream: Stream | None = None) -> None: ...
+    def all_reduce(
+        self, src: _Data, dst: _Data | None = None, op: Reduction = ..., *, stream: Stream | None = None
+    ) -> None: ...
+    def reduce(
+        self,
+        src: _Data,
+        dst: _Data | None = None,
+        op: Reduction = ...,
+        root: int = 0,
+        *,
+        stream: Stream | None = None,
+    ) -> None: ...
+    def broadcast(
+        self, src: _Data | None, dst: _Data | None = None, root: int = 0, *, stream: Stream | None = None
+    ) -> None: ...
+    def all_gather(self, src: _Data, dst: _Data, *, stream: Stream | None = None) -> None: ...
+    def gather(
+        self, src: _Data, dst: _Data | None, root: int = 0, *, stream: Stream | None = None
+    ) -> None: ...
+    def scatter(
+        self, src: _Data | None, dst: _Data, root: int = 0, *, stream: Stream | None = None
+    ) -> None: ...
+    def reduce_scatter(
+        self, src: _Data, dst: _Data, op: Reduction = ..., *, stream: Stream | None = None
+    ) -> None: ...
+    def all_to_all(self, src: _Data, dst: _Data | None = None, *, stream: Stream | None = None) -> None: ...
+    def ragged_all_to_all(
+        self,
+        src: _Data,
+        dst: _Data | None,
+        send_counts: _Numbers,
+        send_offsets: _Numbers,
+        recv_counts: _Numbers,
+        recv_offsets: _Numbers,
+        *,
+        stream: Stream | None = None,
+    ) -> None: ...
+    def permute(
+        self,
+        src: _Data,
+        dst: _Data | None,
+        source: int | None,
+        targets: _Numbers,
+        *,
+        stream: Stream | None = None,
+    ) -> None: ...
+
+    # Sends and receives. The first two block, and `recv` returns the sender.
+    def send(self, src: _Data, target: int, tag: int = 0) -> None: ...
+    def recv(self, dst: _Data, source: int = ..., tag: int = 0) -> int: ...
+    def isend(self, src: _Data, target: int, tag: int = 0, *, stream: Stream | None = None) -> Event: ...
+    def irecv(
+        self, dst: _Data, source: int = ..., tag: int = 0, *, stream: Stream | None = None
+    ) -> Event: ...
+    def transfer_batch(
+        self, transfers: Iterable[tuple[Direction, _Data, int, int]], *, stream: Stream | None = None
+    ) -> Event: ...
+
+    # Symmetric memory, and one-sided access to it.
+    def alloc(self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: object = ...) -> Array: ...
+    def peer_array(self, array: Array, rank: int) -> Array | None: ...
+    def put(self, src: _Data, dst: _Data, target: int, *, stream: Stream | None = None) -> None: ...
+    def get(self, src: _Data, dst: _Data, source: int, *, stream: Stream | None = None) -> None: ...
+    def signal(
+        self, signal: _Data, op: SignalOp, value: int, target: int, *, stream: Stream | None = None
+    ) -> None: ...
+    def put_signal(
+        self,
+        src: _Data,
+        dst: _Data,
+        signal: _Data,
+        op: SignalOp,
+        value: int,
+        target: int,
+        *,
+        stream: Stream | None = None,
+    ) -> None: ...
+    def signal_wait(
+        self,
+        signal: _Data,
+        comparison: Comparison,
+        value: int,
+        source: int = ...,
+        *,
+        stream: Stream | None = None,
+    ) -> None: ...
+    def quiet(self, *, stream: Stream | None = None) -> None: ...
