@@ -11,7 +11,7 @@
 #   make compare    race four MPI libraries; ARGS=--help lists the options
 #   make compare-hosts  race Open MPI and Gloo between two network namespaces; needs root
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
-#   make install    install under PREFIX
+#   make install    install under PREFIX, through sudo if need be
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -104,7 +104,7 @@ fuzz:
 	bash tests/hlo/fuzz/run $(BUILD)/fuzz $(FUZZ_SECONDS) module arrays
 
 install: all
-	cmake --install $(BUILD) --prefix "$(PREFIX)"
+	@bash scripts/install $(BUILD) "$(PREFIX)"
 
 clean:
 	rm -rf $(BUILD)

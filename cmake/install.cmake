@@ -15,5 +15,8 @@ get_filename_component(prefix "${CMAKE_INSTALL_PREFIX}/" ABSOLUTE)
 file(RELATIVE_PATH pkgconfig_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${prefix})
 file(RELATIVE_PATH prefix_to_include ${prefix} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 file(RELATIVE_PATH prefix_to_lib ${prefix} ${CMAKE_INSTALL_FULL_LIBDIR})
+if(NOT prefix STREQUAL /usr)
+  set(rpath "-Wl,-rpath,\${libdir}")  # so that programs find the library under any prefix
+endif()
 configure_file(cmake/coterie.pc.in coterie.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/coterie.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -37,7 +37,7 @@ int main(void) {
     cot_event_release(averaged[layer]);
     for (int i = 0; i < WEIGHTS; i++) total += gradients[layer][i];
   }
-  printf("rank %d: mean gradient %g\n", cot_comm_rank(comm), total / LAYERS / WEIGHTS);
+  printf("rank %d: mean gradient %g\n", cot_comm_rank(comm), total / (double)(LAYERS * WEIGHTS));
 
   cot_stream_destroy(stream);
   cot_comm_destroy(comm);

@@ -6,6 +6,7 @@
 #include <coterie/coterie.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void check(cot_status status) {
   if (status == COT_OK) return;
@@ -25,51 +26,52 @@ static cot_status accumulate(void *context, const cot_thunk_call *call) {
   return COT_OK;
 }
 
-static size_t add(cot_program *program, cot_thunk thunk) {
-  size_t number;
+// Zero is the default in every field. C has designated initialisers for this, but the file is also C++.
+static cot_thunk describe(cot_thunk_kind kind, const cot_slice *source, const cot_slice *destination) {
+  cot_thunk thunk;
+  memset(&thunk, 0, sizeof thunk);
   thunk.struct_size = sizeof thunk;
-  check(cot_sequence_add(cot_program_entry(program), &thunk, &number));
-  return number;
+  thunk.kind = kind;
+  thunk.sources = source;
+  thunk.source_count = source ? 1 : 0;
+  thunk.destinations = destination;
+  thunk.destination_count = destination ? 1 : 0;
+  return thunk;
+}
+
+static void add_function(cot_sequence *step, cot_thunk_function *function, const cot_slice *source,
+                         const cot_slice *destination) {
+  cot_thunk thunk = describe(COT_THUNK_HOST, source, destination);
+  thunk.function = function;
+  check(cot_sequence_add(step, &thunk, NULL));
 }
 
 static cot_program *describe_step(int replicas) {
   cot_program *program;
   cot_shape *scalar;
-  check(cot_program_create(
-      &(cot_assignment){.struct_size = sizeof(cot_assignment), .replica_count = replicas}, &program));
+  cot_assignment assignment = {sizeof assignment, replicas, 1, NULL};
+  check(cot_program_create(&assignment, &program));
   check(cot_shape_parse("f32[]", &scalar));
 
   // The one argument holds the weight and, behind it, the count.
-  cot_slice weight = {.shape = scalar}, gradient = weight, one = weight;
+  const float increment = 1;
+  cot_slice weight = {0, 0, scalar}, gradient = weight, one = weight;
   check(cot_program_add_buffer(program, COT_BUFFER_ARGUMENT, 2 * sizeof(float), NULL, &weight.buffer));
   check(cot_program_add_buffer(program, COT_BUFFER_TEMPORARY, sizeof(float), NULL, &gradient.buffer));
-  check(cot_program_add_buffer(program, COT_BUFFER_CONSTANT, sizeof(float), &(float){1}, &one.buffer));
+  check(cot_program_add_buffer(program, COT_BUFFER_CONSTANT, sizeof(float), &increment, &one.buffer));
   cot_slice count = {weight.buffer, sizeof(float), scalar};
 
-  add(program, (cot_thunk){.kind = COT_THUNK_HOST,
-                           .function = find_gradient,
-                           .destinations = &gradient,
-                           .destination_count = 1});
-  size_t start = add(program, (cot_thunk){.kind = COT_THUNK_ALL_REDUCE,
-                                          .name = "sum of gradients",
-                                          .stream = COT_STREAM_COLLECTIVE,
-                                          .sources = &gradient,
-                                          .source_count = 1,
-                                          .destinations = &gradient,
-                                          .destination_count = 1});
-  add(program, (cot_thunk){.kind = COT_THUNK_HOST,
-                           .function = accumulate,
-                           .sources = &one,
-                           .source_count = 1,
-                           .destinations = &count,
-                           .destination_count = 1});
-  add(program, (cot_thunk){.kind = COT_THUNK_DONE, .start = start});
-  add(program, (cot_thunk){.kind = COT_THUNK_HOST,
-                           .function = accumulate,
-                           .sources = &gradient,
-                           .source_count = 1,
-                           .destinations = &weight,
-                           .destination_count = 1});
+  cot_thunk start = describe(COT_THUNK_ALL_REDUCE, &gradient, &gradient);
+  start.name = "sum of gradients";
+  start.stream = COT_STREAM_COLLECTIVE;
+  cot_thunk done = describe(COT_THUNK_DONE, NULL, NULL);
+
+  cot_sequence *step = cot_program_entry(program);
+  add_function(step, find_gradient, NULL, &gradient);
+  check(cot_sequence_add(step, &start, &done.start));
+  add_function(step, accumulate, &one, &count);
+  check(cot_sequence_add(step, &done, NULL));
+  add_function(step, accumulate, &gradient, &weight);
   check(cot_program_prepare(program));
   cot_shape_release(scalar);
   return program;

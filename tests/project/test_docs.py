@@ -54,7 +54,6 @@ def test_page(page, installed, tmp_path):
     variables = {
         "PATH": f"{installed / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "PKG_CONFIG_PATH": description.parent,
-        "LD_LIBRARY_PATH": description.parent.parent,
         "CMAKE_PREFIX_PATH": installed,
     }
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

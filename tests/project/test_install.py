@@ -7,55 +7,84 @@ import pytest
 
 from support.commands import ROOT, run
 
-EXAMPLE = ROOT / "examples/all_reduce.c"
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+COMPILERS = {"gcc": "C", "g++": "CXX", "clang-14": "C", "clang++-14": "CXX"}
+FIRST_LINES = {
+    "all_reduce": "rank 0 of 2: 1 3 5 7",
+    "halo": "rank 0 holds 52.38 of the 100 units of heat",
+    "overlap": "rank 0: mean gradient 4.5",
+    "program": "rank 0: weight 9 after 3 steps",
+}
 
 
-def assert_example_works(coterie, program, **options):
-    lines = run(coterie, "run", "-n", 3, program, **options).stdout.splitlines()
-    assert sorted(lines) == [f"rank {rank} of 3: 3 6 9 12" for rank in range(3)]
+def assert_works(coterie, example, program):
+    assert min(run(coterie, "run", "-n", 2, program).stdout.splitlines()) == FIRST_LINES[example]
 
 
-def cmake_project(folder, language, text):
-    source = shutil.copy(EXAMPLE, folder / {"C": "main.c", "CXX": "main.cpp"}[language])
-    head = f"cmake_minimum_required(VERSION 3.18)\nproject(User {language})\nadd_executable(user {source})\n"
-    (folder / "CMakeLists.txt").write_text(head + text)
+def source(example, language, folder):
+    suffix = {"C": ".c", "CXX": ".cpp"}[language]
+    return shutil.copy(ROOT / f"examples/{example}.c", folder / f"{example}{suffix}")
+
+
+def cmake_project(folder, language, finding, programs):
+    """`programs` gives each program's example and library."""
+    lines = ["cmake_minimum_required(VERSION 3.18)", f"project(User {language})", finding]
+    for name, (example, library) in programs.items():
+        lines.append(f"add_executable({name} {source(example, language, folder)})")
+        lines.append(f"target_link_libraries({name} Coterie::{library})")
+    (folder / "CMakeLists.txt").write_text("\n".join(lines))
+
+
+def test_every_example_is_tested():
+    assert {path.stem for path in (ROOT / "examples").glob("*.c")} == set(FIRST_LINES)
 
 
 def test_the_installed_command_finds_its_library(installed):
     assert str(installed) in run("ldd", installed / "bin/coterie").stdout
 
 
-@pytest.mark.parametrize("compiler", [["cc", "-std=c11"], ["c++", "-std=c++11", "-xc++"]], ids=["c", "c++"])
-@pytest.mark.parametrize("static", [False, True])
-def test_pkg_config(installed, tmp_path, compiler, static):
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_pkg_config(installed, tmp_path, compiler):
     (description,) = installed.rglob("coterie.pc")
-    query = ["pkg-config", "--cflags", "--libs", *["--static"] * static, "coterie"]
-    flags = run(*query, variables={"PKG_CONFIG_PATH": description.parent}).stdout.split()
-    warnings = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    run(*compiler, *warnings, EXAMPLE, *["-static"] * static, *flags, "-o", tmp_path / "user")
-    variables = {} if static else {"LD_LIBRARY_PATH": description.parent.parent}
-    assert_example_works(installed / "bin/coterie", tmp_path / "user", variables=variables)
+    language = COMPILERS[compiler]
+    standard = {"C": "-std=c11", "CXX": "-std=c++11"}[language]
+    for example, static in [*((example, False) for example in FIRST_LINES), ("all_reduce", True)]:
+        query = ["pkg-config", "--cflags", "--libs", *["--static"] * static, "coterie"]
+        flags = run(*query, variables={"PKG_CONFIG_PATH": description.parent}).stdout.split()
+        files = [source(example, language, tmp_path), "-o", tmp_path / "user"]
+        run(compiler, standard, *WARNINGS, *files, *["-static"] * static, *flags)
+        assert_works(installed / "bin/coterie", example, tmp_path / "user")
 
 
-@pytest.mark.parametrize("language", ["C", "CXX"])
-@pytest.mark.parametrize("target", ["coterie", "static"])
-def test_find_package(installed, tmp_path, language, target):
-    text = f"find_package(Coterie 0.1 REQUIRED)\ntarget_link_libraries(user Coterie::{target})\n"
-    cmake_project(tmp_path, language, text)
-    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={installed}")
-    run("cmake", "--build", tmp_path / "build")
-    assert ("libcoterie" in run("ldd", tmp_path / "build/user").stdout) == (target == "coterie")
-    assert_example_works(installed / "bin/coterie", tmp_path / "build/user")
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_find_package(installed, tmp_path, compiler):
+    language = COMPILERS[compiler]
+    programs = {example: (example, "coterie") for example in FIRST_LINES} | {"alone": ("program", "static")}
+    cmake_project(tmp_path, language, "find_package(Coterie 0.1 REQUIRED)", programs)
+    build = tmp_path / "build"
+    settings = [f"-DCMAKE_PREFIX_PATH={installed}", f"-DCMAKE_{language}_COMPILER={compiler}"]
+    run("cmake", "-GNinja", "-S", tmp_path, "-B", build, *settings)
+    run("cmake", "--build", build)
+    for name, (example, library) in programs.items():
+        assert ("libcoterie" in run("ldd", build / name).stdout) == (library == "coterie")
+        assert_works(installed / "bin/coterie", example, build / name)
+
+
+def test_the_examples_are_a_project_of_their_own(installed, tmp_path):
+    run("cmake", "-GNinja", "-S", ROOT / "examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={installed}")
+    run("cmake", "--build", tmp_path)
+    assert_works(installed / "bin/coterie", "halo", tmp_path / "halo")
 
 
 def test_add_subdirectory_needs_no_test_tools_and_installs_nothing(tmp_path):
-    text = f'add_subdirectory("{ROOT}" coterie)\ntarget_link_libraries(user Coterie::static)\n'
-    cmake_project(tmp_path, "C", text)
+    """This is also where clang builds the library."""
+    cmake_project(tmp_path, "C", f'add_subdirectory("{ROOT}" coterie)', {"user": ("all_reduce", "static")})
     build = tmp_path / "build"
-    run("cmake", "-S", tmp_path, "-B", build, "-DBUILD_TESTING=ON")
+    settings = ["-DBUILD_TESTING=ON", "-DCMAKE_C_COMPILER=clang-14", "-DCOTERIE_WERROR=ON"]
+    run("cmake", "-GNinja", "-S", tmp_path, "-B", build, *settings)
     assert "cmocka" not in (build / "CMakeCache.txt").read_text().lower()
-    run("cmake", "--build", build, "--parallel", 2)
-    assert_example_works(build / "coterie/bin/coterie", build / "user")
+    run("cmake", "--build", build)
+    assert_works(build / "coterie/bin/coterie", "all_reduce", build / "user")
     run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
     assert not (tmp_path / "prefix").exists()
 
@@ -72,4 +101,5 @@ def test_each_public_header_stands_alone(installed):
     assert [path.name for path in headers] == sorted(
         path.name for path in (ROOT / "include/coterie").iterdir()
     )
-    run("cc", "-std=c11", "-Wall", "-Werror", "-fsyntax-only", "-I", installed / "include", *headers)
+    for compiler, language in [("gcc", "-xc"), ("clang++-14", "-xc++")]:
+        run(compiler, language, *WARNINGS, "-fsyntax-only", "-I", installed / "include", *headers)

@@ -1,32 +1,77 @@
-"""Each layer includes only those below it."""
+"""Each layer uses only those below it, and all that stands on the library sees only its public headers."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 
-from support.commands import ROOT
+from support.commands import ROOT, run
 
 LAYERS = ["base", "kernels", "device", "bootstrap", "backends", "comm", "program", "hlo"]
+# The other backends' folders that one may use. The files directly in backends/ serve all of them.
+BUILT_ON = {"nccl": {"gpu"}, "nvshmem": {"gpu"}, "tiered": {"shm", "ucx"}}
+C_AND_CXX = {".c", ".h", ".cc", ".cpp", ".hpp"}
+
+
+def may_use(user, used):
+    """For two paths below src/."""
+    if user.parts[0] == used.parts[0] == "backends" and len(user.parts) > 2 and len(used.parts) > 2:
+        return used.parts[1] in {user.parts[1], *BUILT_ON.get(user.parts[1], ())}
+    return LAYERS.index(used.parts[0]) <= LAYERS.index(user.parts[0])
 
 
 def includes(folder):
-    """Pairs of a file and a path that it includes, but for the C library's and the public headers."""
-    paths = sorted((ROOT / folder).rglob("*.[ch]"))
+    """Pairs of a file and a path that it includes."""
+    paths = sorted(path for path in (ROOT / folder).rglob("*") if path.suffix in C_AND_CXX)
     assert paths
     for path in paths:
-        for mark, name in re.findall(r'^\s*#\s*include ([<"])(.*?)[>"]', path.read_text(), re.MULTILINE):
-            if mark == '"' or (ROOT / "src" / name).exists():
-                yield path.relative_to(ROOT), name
+        for name in re.findall(r'^\s*#\s*include\s*[<"](.*?)[>"]', path.read_text(), re.MULTILINE):
+            yield path, Path(name)
 
 
-def test_layers_depend_downwards():
+@pytest.mark.parametrize(
+    ("user", "used", "allowed"),
+    [
+        ("comm/comm.c", "backends/backend.h", True),
+        ("base/event.c", "comm/comm.h", False),
+        ("backends/shm/shm.c", "backends/backend.h", True),
+        ("backends/shm/shm.c", "backends/ucx/api.h", False),
+        ("backends/nccl/nccl.c", "backends/gpu/gpu.h", True),
+        ("backends/gpu/flight.c", "backends/nccl/nccl.h", False),
+    ],
+)
+def test_the_rule(user, used, allowed):
+    assert may_use(Path(user), Path(used)) == allowed
+
+
+def test_layers_include_downwards():
     for path, name in includes("src"):
-        assert name.split("/")[0] in LAYERS[: LAYERS.index(path.parts[1]) + 1], f"{path} includes {name}"
-        assert ".." not in name
+        assert ".." not in name.parts, f"{path} includes {name}"
+        if (ROOT / "src" / name).exists():
+            assert may_use(path.relative_to(ROOT / "src"), name), f"{path} includes {name}"
 
 
-@pytest.mark.parametrize("folder", ["cli", "examples", "include"])
+def test_layers_call_downwards(build):
+    """Includes do not show this for public functions, which any layer can declare."""
+    objects = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if (source := Path(entry["file"])).is_relative_to(ROOT / "src") and "coterie_objects" in entry[
+            "command"
+        ]:
+            output = Path(entry["directory"], re.search(r" -o (\S+)", entry["command"])[1])
+            objects[str(output)] = source.relative_to(ROOT / "src")
+    listing = run("nm", "--extern-only", "--print-file-name", "--format=posix", *objects).stdout
+    symbols = [(objects[file], name, kind) for file, name, kind in re.findall(r"(.*): (\S+) (\w)", listing)]
+    homes = {name: source for source, name, kind in symbols if kind != "U"}
+    assert homes["cot_all_reduce"].parts[0] == "comm"
+    for source, name, _ in symbols:
+        assert name not in homes or may_use(source, homes[name]), f"{source} uses {name} of {homes[name]}"
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "cli", "examples", "include", "python"])
 def test_the_rest_sees_only_public_headers(folder):
     for path, name in includes(folder):
-        assert (ROOT / folder / name).exists(), f"{path} includes {name}"
-        assert ".." not in name
+        for place in (path.parent / name, ROOT / name, ROOT / "src" / name):
+            private = place.exists() and place.resolve().is_relative_to(ROOT / "src")
+            assert not private, f"{path} includes {name}"

@@ -1,10 +1,49 @@
-"""What the libraries show to a linker, and what they ask of it."""
+"""What the headers and libraries show to a compiler and a linker, and what they ask of them."""
 
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
 
+import interface
 from support.commands import ROOT, run
+
+RELEASED = (ROOT / "include/interface.txt").read_text().splitlines()
+FUNCTIONS = dict(re.findall(r"^function (\w+): (.*)", "\n".join(RELEASED), re.MULTILINE))
+
+
+def check_interface(include):
+    present = interface.describe(include)
+    gone = sorted(set(RELEASED) - set(present))
+    assert not gone, f"released, and so may never change: {gone}"
+    new = sorted(set(present) - set(RELEASED))
+    assert not new, f"to release these, add them to include/interface.txt: {new}"
+
+
+def test_the_headers_are_as_released():
+    check_interface(ROOT / "include")
+
+
+@pytest.mark.parametrize(
+    ("header", "old", "new", "complaint"),
+    [
+        ("status.h", "COT_TIMEOUT = 6", "COT_TIMEOUT = 16", "never change.*COT_TIMEOUT: 6"),
+        ("status.h", "} cot_status", "COT_NEW = 99} cot_status", "to release.*COT_NEW: 99"),
+        ("comm.h", "COT_NO_RANK (-1)", "COT_NO_RANK (-3)", "never change.*COT_NO_RANK: -1"),
+        ("comm.h", "double timeout;", "double first, timeout;", "never change.*timeout: double at 8"),
+        ("program.h", "} cot_slice", "int more; } cot_slice", "never change.*cot_slice: 24 bytes"),
+        ("memory.h", "size_t bytes", "int bytes", "never change.*cot_alloc"),
+        ("memory.h", "COT_API void cot_free(void *memory);", "", "never change.*cot_free"),
+        ("comm.h", "} cot_comm_options", "int more; } cot_comm_options", "non-zero exit status"),
+    ],
+)
+def test_a_change_to_the_headers_is_noticed(tmp_path, header, old, new, complaint):
+    path = shutil.copytree(ROOT / "include/coterie", tmp_path / "coterie") / header
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises((AssertionError, subprocess.CalledProcessError), match=complaint):
+        check_interface(tmp_path)
 
 
 def symbols(*options):
@@ -17,10 +56,24 @@ def symbols(*options):
     ("library", "option"), [("libcoterie.so", "--dynamic"), ("libcoterie.a", "--extern-only")]
 )
 def test_the_public_functions_are_exported_and_nothing_else(build, library, option):
-    headers = "".join(path.read_text() for path in (ROOT / "include/coterie").glob("*.h"))
-    declared = set(re.findall(r"^COT_API [^(]*\b(cot_\w+)\(", headers, re.MULTILINE))
-    assert "cot_all_reduce" in declared
-    assert symbols("--defined-only", option, build / "lib" / library) == declared
+    assert symbols("--defined-only", option, build / "lib" / library) == set(FUNCTIONS)
+
+
+def test_every_function_answers_null_and_zero(build):
+    """None crashes, and those that need an argument to be there refuse."""
+    program = """if True:
+        import ctypes, sys
+        library = ctypes.CDLL(sys.argv[1])
+        for name in sys.argv[2:]:
+            print(name, end=" ", flush=True)
+            print(getattr(library, name)(*[ctypes.c_void_p()] * 12))
+    """
+    output = run(sys.executable, "-c", program, build / "lib/libcoterie.so", *FUNCTIONS).stdout
+    answers = dict(line.split() for line in output.splitlines())
+    accepted = {
+        name for name in FUNCTIONS if FUNCTIONS[name].startswith("cot_status ") and answers[name] != "1"
+    }
+    assert accepted == {"cot_fail", "cot_reduction_check"}
 
 
 def test_the_shared_library_is_versioned_and_needs_only_libc(build):
