@@ -51,8 +51,8 @@ typedef struct {
   atomic_bool failed;
 } crew;
 
-// Only the first failure is worth telling. The token wakes those who wait for a device that never joined
-// them.
+// Only the first failure is worth telling.
+// The token wakes those who wait for a device that never joined them.
 static void give_up(crew *team, const char *message) {
   if (!atomic_exchange(&team->failed, true)) command_error("%s", message);
   cot_cancel_trigger(team->devices->cancel);

@@ -1,5 +1,5 @@
-// Rank 0 holds a shelf for each rank, to which only that rank adds. Readers keep a copy of what they have
-// seen.
+// Rank 0 holds a shelf for each rank, to which only that rank adds.
+// Readers keep a copy of what they have seen.
 #include "hlo_store.h"
 
 #include <pthread.h>

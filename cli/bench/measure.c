@@ -39,8 +39,8 @@ static bool largest_of_all(const bench *self, double *value) {
   return succeeded(self, cot_all_reduce(self->call.comm, value, value, 1, COT_F64, COT_MAX, NULL));
 }
 
-// Untouched buffers would flatter the library, so the input is written before every call and the output read
-// after it.
+// Untouched buffers would flatter the library,
+// so the input is written before every call and the output read after it.
 static bool time_call(bench *self, int64_t *nanoseconds) {
   const call *c = &self->call;
   call on_host = *c;

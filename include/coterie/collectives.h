@@ -1,13 +1,13 @@
 // Collectives. These rules hold for all of them.
 //
-// Order: every rank makes the same calls in the same order, and callers serialise the calls on one
-// communicator.
+// Order: every rank makes the same calls in the same order,
+// and callers serialise the calls on one communicator.
 //
 // Blocking: with a stream, COT_OK means queued, and argument lists are copied. With NULL the call runs on
 // this thread, after the communicator's queued collectives, and returns when it is done.
 //
-// Ownership: buffers are borrowed until the call is over, with or without an error. After an error `dst` is
-// undefined.
+// Ownership: buffers are borrowed until the call is over, with or without an error.
+// After an error `dst` is undefined.
 //
 // Buffers: counts are elements, and buffers need only their element's alignment. A buffer that a rank does
 // not use may be NULL. In place is `src == dst` or, where one buffer holds a block for each rank, the rank's
@@ -52,8 +52,8 @@ COT_API cot_status cot_all_to_all(cot_comm *comm, const void *src, void *dst, si
 
 // Sends `send_counts[p]` elements from `src + send_offsets[p]` to each rank p, and receives `recv_counts[p]`
 // from it at `dst + recv_offsets[p]`. Each list has an entry for every rank, in elements. The rest of `dst`
-// is left alone. A received block may overlap no other block, unless the call is in place: `src == dst` with
-// equal lists.
+// is left alone. A received block may overlap no other block, unless the call is in place:
+// `src == dst` with equal lists.
 COT_API cot_status cot_ragged_all_to_all(cot_comm *comm, const void *src, void *dst,
                                          const size_t *send_counts, const size_t *send_offsets,
                                          const size_t *recv_counts, const size_t *recv_offsets,

@@ -1,8 +1,8 @@
 // Literals: arrays in host memory, or tuples of them, and copies that change their layout on the way.
 //
 // An array has the same bytes as a view of its shape would, metadata included. Any thread may make any call,
-// but callers order the uses of the data. Arguments are borrowed for the call, and outputs are NULL after a
-// failure.
+// but callers order the uses of the data.
+// Arguments are borrowed for the call, and outputs are NULL after a failure.
 #ifndef COTERIE_LITERAL_H
 #define COTERIE_LITERAL_H
 

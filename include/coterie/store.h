@@ -6,8 +6,8 @@
 
 // Keys are ASCII, start with "coterie/" and are set once. Keys and values are borrowed for the call. The
 // functions run on the threads that create communicators, perhaps at the same time, and should return
-// promptly: Coterie does the waiting, so that its timeout and cancellation hold. Set `struct_size` to
-// sizeof(cot_store_callbacks).
+// promptly: Coterie does the waiting, so that its timeout and cancellation hold.
+// Set `struct_size` to sizeof(cot_store_callbacks).
 typedef struct {
   size_t struct_size;
   void *context;  // passed to each function

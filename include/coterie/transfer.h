@@ -5,8 +5,8 @@
 //
 // Blocking: with `out`, the call returns at once, and the caller releases an event that completes when the
 // buffer is free again or the data is there. The transfer starts now, or in the order of `stream`, which it
-// does not hold up, and then progresses without further calls. With `out` and `stream` both NULL, the call
-// blocks instead.
+// does not hold up, and then progresses without further calls.
+// With `out` and `stream` both NULL, the call blocks instead.
 //
 // Ownership: buffers are borrowed until the transfer is over, and lists are copied. An event keeps its
 // communicator's shared memory mapped until it is released.

@@ -44,8 +44,7 @@ const char *cot_backend_name(size_t index) {
 }
 
 cot_status cot_backend_abilities(const char *name, uint64_t *out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = 0;
+  TRY(CLEAR_OUTPUT(out));
   const backend *found = NULL;
   TRY(backend_find(name, &found));
   return probe(found, out);

@@ -37,6 +37,9 @@ struct transfer_batch {
   transfer_batch *next, *previous;
   size_t unfinished;
   bool failed;
+  uint64_t progress;  // the deadline of a batch with an event: a number that changes when it moves, ...
+  double looked_at,
+      stalled_seconds;  // ... when that was last compared, and for how long it has been the same
 };
 
 typedef enum { ACCESS_PUT, ACCESS_GET, ACCESS_WAIT, ACCESS_QUIET } access_kind;

@@ -13,7 +13,7 @@ struct cot_cancel {
 };
 
 cot_status cot_cancel_create(cot_cancel **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
+  TRY(CLEAR_OUTPUT(out));
   *out = calloc(1, sizeof **out);
   if (!*out) return FAIL(COT_OUT_OF_MEMORY, "no memory for a cancellation token");
   atomic_init(&(*out)->references, 1);

@@ -3,8 +3,8 @@
 
 #include <stddef.h>
 
-// With the default odds of 9 to 1, the code after a long run of checks counts as cold and is compiled for
-// size.
+// With the default odds of 9 to 1, the code after a long run of checks counts as cold
+// and is compiled for size.
 #define LIKELY(condition) __builtin_expect_with_probability(!!(condition), 1, 0.999)
 #define UNLIKELY(condition) __builtin_expect_with_probability(!!(condition), 0, 0.999)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))

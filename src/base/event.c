@@ -168,7 +168,7 @@ typedef struct {
 } event_waiter;
 
 static double seconds_left(const event_waiter *waiter) {
-  return isinf(waiter->deadline) ? INFINITY : waiter->deadline - (double)clock_nanoseconds() * 1e-9;
+  return isinf(waiter->deadline) ? INFINITY : waiter->deadline - clock_seconds();
 }
 
 static bell *completion_pending(void *context) {
@@ -184,7 +184,7 @@ static COLD void trace_wait(const cot_event *event, int64_t begin) {
 
 static void await(cot_event *event, double seconds) {
   static const wait_kind completion = {.pending = completion_pending};
-  event_waiter waiter = {event, isinf(seconds) ? INFINITY : seconds + (double)clock_nanoseconds() * 1e-9};
+  event_waiter waiter = {event, isinf(seconds) ? INFINITY : seconds + clock_seconds()};
   int64_t traced_since = trace_enabled() ? clock_nanoseconds() : 0;
   // Neither running out of time nor what the driver meets is the caller's failure.
   error_guard guard;

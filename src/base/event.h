@@ -7,8 +7,8 @@
 
 // Lets whoever asks about an event advance the owner's work, instead of waiting for a background thread.
 // Each function is optional. The first two run on any number of threads at once, possibly just after the
-// event has completed, and never in a forked child. The owner must still complete an event that nobody asks
-// about.
+// event has completed, and never in a forked child.
+// The owner must still complete an event that nobody asks about.
 typedef struct {
   // Does what can be done without blocking.
   void (*poll)(cot_event *event);

@@ -96,8 +96,7 @@ static void finish_part(event_listener *listener, cot_event *done) {
 }
 
 cot_status cot_event_join(cot_event *const *events, size_t count, cot_event **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   if (count == 0) return event_create_ready(out);
   if (!events) return FAIL(COT_INVALID_ARGUMENT, "events is NULL");
   for (size_t i = 0; i < count; i++) TRY(event_check(events[i], "an entry of events"));

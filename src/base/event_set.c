@@ -11,7 +11,7 @@ struct cot_event_set {
 };
 
 cot_status cot_event_set_create(cot_event_set **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
+  TRY(CLEAR_OUTPUT(out));
   *out = calloc(1, sizeof **out);
   return *out ? COT_OK : FAIL_ERRNO(ENOMEM, "allocate an event set");
 }

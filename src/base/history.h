@@ -1,5 +1,5 @@
-// A rank's last few calls. It lies in shared memory, where others read it only to explain a failure or a
-// stall.
+// A rank's last few calls. It lies in shared memory,
+// where others read it only to explain a failure or a stall.
 #pragma once
 
 #include <stdatomic.h>

@@ -28,8 +28,8 @@ static inline bool mapping_holds(const mapping *map, mapping_key key) {
   return map->key.file == key.file && key.offset - map->key.offset < map->bytes;
 }
 
-// These return a new reference to the mapping that holds those bytes, or NULL. The second finds only
-// symmetric memory.
+// These return a new reference to the mapping that holds those bytes, or NULL.
+// The second finds only symmetric memory.
 mapping *mapping_find(mapping_key key);
 mapping *mapping_containing(const void *start, size_t bytes);
 

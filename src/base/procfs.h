@@ -18,8 +18,8 @@ typedef struct {
 
 bool procfs_process(int pid, process_status *out);
 
-// Names this process's pid namespace, or is 0 unless /proc shows that one. A pid means something only within
-// one.
+// Names this process's pid namespace, or is 0 unless /proc shows that one.
+// A pid means something only within one.
 uint64_t procfs_pid_namespace(void);
 
 // Whether process `pid` was started with `entry` ("NAME=value") in its environment.

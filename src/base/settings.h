@@ -1,5 +1,5 @@
-// Reading environment variables. An empty value counts as unset, and a malformed one is an error that names
-// it.
+// Reading environment variables. An empty value counts as unset,
+// and a malformed one is an error that names it.
 #pragma once
 
 #include "base/status.h"

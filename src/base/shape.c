@@ -55,8 +55,7 @@ static cot_status measure_array(cot_shape *array, const size_t *dims) {
 
 cot_status cot_shape_create_array(cot_dtype dtype, const size_t *dims, size_t dim_count,
                                   const cot_shape_options *options, cot_shape **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   cot_shape_options chosen;
   TRY(options_read(options, "cot_shape_options", SIZE_THROUGH(cot_shape_options, dynamic), &chosen,
                    sizeof chosen));
@@ -104,8 +103,7 @@ static cot_status measure_element(cot_shape *tuple, const cot_shape *element) {
 }
 
 cot_status cot_shape_create_tuple(cot_shape *const *elements, size_t count, cot_shape **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   if (count && !elements) return FAIL(COT_INVALID_ARGUMENT, "elements is NULL");
   cot_shape fields = {.kind = COT_SHAPE_TUPLE, .tuple_size = count, .depth = 1};
   for (size_t i = 0; i < count; i++) {
@@ -120,8 +118,7 @@ cot_status cot_shape_create_tuple(cot_shape *const *elements, size_t count, cot_
 }
 
 cot_status cot_shape_create_token(cot_shape **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   return allocate(&(cot_shape){.kind = COT_SHAPE_TOKEN, .leaf_count = 1}, 0, out);
 }
 

@@ -254,8 +254,8 @@ cot_status shape_scan(shape_source *source, cot_shape **out) {
 }
 
 cot_status cot_shape_parse(const char *source, cot_shape **out) {
-  if (out) *out = NULL;
-  if (!source || !out) return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", source ? "out" : "source");
+  TRY(CLEAR_OUTPUT(out));
+  if (!source) return FAIL(COT_INVALID_ARGUMENT, "source is NULL");
   shape_source rest = {.at = source, .end = source + strlen(source)};
   cot_shape *shape;
   cot_status status = shape_scan(&rest, &shape);

@@ -16,18 +16,21 @@
 // A macro, so that static analysis sees which status comes back.
 #define FAIL(status, ...) (set_last_error(__VA_ARGS__), (status))
 
+// Refuses a NULL output, by the name that it has here, and otherwise zeroes it.
+#define CLEAR_OUTPUT(out) ((out) ? (*(out) = 0, COT_OK) : FAIL(COT_INVALID_ARGUMENT, #out " is NULL"))
+
 COLD void set_last_error(const char *format, ...) PRINTF_LIKE(1);
 
-// For a refused system call: says "cannot <format>: <error's text>", and which limit to raise if there is
-// one.
+// For a refused system call: says "cannot <format>:
+// <error's text>", and which limit to raise if there is one.
 #define FAIL_ERRNO(error, ...) \
   (set_last_error_from_errno(error, __VA_ARGS__) ? COT_OUT_OF_MEMORY : COT_SYSTEM_ERROR)
 
 // Returns whether `error` means that memory ran out.
 COLD bool set_last_error_from_errno(int error, const char *format, ...) PRINTF_LIKE(2);
 
-// Brackets work that may meet failures which are not its caller's. Guards nest, and copy nothing until a
-// failure comes.
+// Brackets work that may meet failures which are not its caller's.
+// Guards nest, and copy nothing until a failure comes.
 typedef struct error_guard {
   struct error_guard *outer;
   bool replaced;

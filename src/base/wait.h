@@ -6,8 +6,8 @@
 
 #include "base/status.h"
 
-// Where waiters sleep, in private or shared memory. Bit 0 says that someone may be asleep; the rest counts
-// rings.
+// Where waiters sleep, in private or shared memory.
+// Bit 0 says that someone may be asleep; the rest counts rings.
 typedef struct {
   _Atomic uint32_t word;
 } bell;

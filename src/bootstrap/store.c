@@ -14,8 +14,7 @@ struct cot_store {
 };
 
 cot_status cot_store_create(const cot_store_callbacks *callbacks, cot_store **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   cot_store_callbacks read;
   TRY(options_read(callbacks, "cot_store_callbacks", SIZE_THROUGH(cot_store_callbacks, release), &read,
                    sizeof read));
@@ -125,8 +124,8 @@ cot_status store_await(cot_store *store, const char *name, int setter, const inv
               key.chars, bytes);
 }
 
-cot_status store_share_id(cot_store *store, const char *name, bool publish, const invitation *invited,
-                          cot_clique_id *out) {
+static cot_status share_id(cot_store *store, const char *name, bool publish, const invitation *invited,
+                           cot_clique_id *out) {
   if (!publish) return store_await(store, name, 0, invited, out, sizeof *out);
   TRY(cot_clique_id_create(out));
   return store_put(store, name, out, sizeof *out);
@@ -135,5 +134,5 @@ cot_status store_share_id(cot_store *store, const char *name, bool publish, cons
 cot_status store_next_id(cot_store *store, const invitation *invited, cot_clique_id *out) {
   char name[32];
   snprintf(name, sizeof name, "group/%u", atomic_fetch_add(&store->groups_joined[invited->rank], 1));
-  return store_share_id(store, name, invited->rank == 0, invited, out);
+  return share_id(store, name, invited->rank == 0, invited, out);
 }

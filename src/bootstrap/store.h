@@ -15,10 +15,5 @@ bool store_has(cot_store *store, const char *name);
 cot_status store_await(cot_store *store, const char *name, int setter, const invitation *invited, void *out,
                        size_t bytes);
 
-// Publishes a fresh id under "coterie/<name>" if `publish`; otherwise waits for it, under the invitation's
-// timeout and cancellation.
-cot_status store_share_id(cot_store *store, const char *name, bool publish, const invitation *invited,
-                          cot_clique_id *out);
-
 // The id of this rank's next group on the store. Rank 0 publishes it.
 cot_status store_next_id(cot_store *store, const invitation *invited, cot_clique_id *out);

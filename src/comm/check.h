@@ -1,17 +1,8 @@
 // Argument checks. The common ones are inline, so that each collective keeps only those that concern it.
 #pragma once
 
+#include "base/extent.h"
 #include "comm/comm.h"
-
-// Bytes that a call reads or writes.
-typedef struct {
-  uintptr_t start;
-  size_t bytes;
-} extent;
-
-static inline bool extents_overlap(extent a, extent b) {
-  return a.bytes && b.bytes && a.start < b.start + b.bytes && b.start < a.start + a.bytes;
-}
 
 static inline cot_status check_dtype(cot_dtype dtype) {
   return LIKELY(dtype_valid(dtype)) ? COT_OK

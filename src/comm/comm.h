@@ -66,6 +66,6 @@ COLD void comm_fail(cot_comm *comm, cot_status status, const char *what_format, 
 // A cancel_listener's function, given the communicator.
 void comm_cancel(void *comm);
 
-// Drops a reference to the structure, which queued work and events keep after the communicator has been
-// destroyed.
+// Drops a reference to the structure,
+// which queued work and events keep after the communicator has been destroyed.
 void comm_release(cot_comm *comm);

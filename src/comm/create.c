@@ -46,13 +46,13 @@ static cot_status create(const cot_clique_id *id, int size, int rank, const cot_
 
 cot_status cot_comm_create(const cot_clique_id *id, int size, int rank, const cot_comm_options *options,
                            cot_comm **out) {
-  TRY(many_begin(1, out));
+  TRY(CLEAR_OUTPUT(out));
   return create(id, size, rank, options, NULL, out);
 }
 
 cot_status cot_comm_from_env(const cot_comm_options *options, cot_comm **out) {
   comm_terms terms;
-  TRY(many_begin(1, out));
+  TRY(CLEAR_OUTPUT(out));
   TRY(comm_read_options(options, NULL, &terms));
   invitation invited = invite(&terms);
   TRY(launcher_next_group(&invited));

@@ -109,8 +109,7 @@ cot_status cot_quiet(cot_comm *comm, cot_stream *stream) {
 }
 
 cot_status cot_peer_address(cot_comm *comm, const void *memory, int rank, void **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   TRY(comm_check(comm));
   TRY(check_rank(comm, "rank", rank));
   return comm->endpoint->backend->locate(comm->endpoint, "memory", memory, 0, rank, out);

@@ -110,8 +110,8 @@ static cot_status run_queued(void *arguments, const failure *earlier) {
   if (status == COT_OK) status = wait_for_turn(queued->place);
   if (status == COT_OK) status = ordering_run(comm, &queued->call);
   if (status != COT_OK && check_destroyed(comm) != COT_OK) status = COT_CANCELLED;
-  // A call that failed may have left out of turn, and counting it would let a later one run beside an
-  // earlier.
+  // A call that failed may have left out of turn,
+  // and counting it would let a later one run beside an earlier.
   if (status == COT_OK) atomic_fetch_add(&comm->dequeued, 1);
   ordering_exit(comm);
   free(queued->long_lists);

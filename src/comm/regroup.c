@@ -71,8 +71,7 @@ static cot_status gather_members(cot_comm *comm, choice own, const comm_terms *t
 }
 
 static cot_status check_split(const cot_comm *comm, int color, const cot_comm_options *options,
-                              cot_comm **out, comm_terms *terms) {
-  TRY(many_begin(1, out));
+                              comm_terms *terms) {
   if (color < COT_NO_COLOR)
     return FAIL(COT_INVALID_ARGUMENT, "color is %d, not 0 or more or COT_NO_COLOR", color);
   return comm_read_options(options, comm, terms);
@@ -83,7 +82,8 @@ cot_status cot_comm_split(cot_comm *comm, int color, int key, const cot_comm_opt
   if (out) *out = NULL;
   TRY(comm_check(comm));
   comm_terms terms;
-  cot_status status = check_split(comm, color, options, out, &terms);
+  cot_status status = CLEAR_OUTPUT(out);
+  if (status == COT_OK) status = check_split(comm, color, options, &terms);
   if (status != COT_OK) return ordering_refuse(comm, OP_SPLIT, status);
 
   lineage line = {.parent = comm};
@@ -116,7 +116,7 @@ static cot_status check_splits(const local_splits *local, size_t count, cot_comm
     return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", local->colors ? "keys" : "colors");
   comm_terms terms;
   for (size_t index = 0; index < count; index++)
-    TRY(check_split(local->comms[index], local->colors[index], local->options, out, &terms));
+    TRY(check_split(local->comms[index], local->colors[index], local->options, &terms));
   return COT_OK;
 }
 
@@ -167,7 +167,7 @@ static cot_status shrink(cot_comm *failed, const comm_terms *terms, cot_comm **o
 
 cot_status cot_comm_shrink(cot_comm *failed, const cot_comm_options *options, cot_comm **out) {
   comm_terms terms;
-  TRY(many_begin(1, out));
+  TRY(CLEAR_OUTPUT(out));
   TRY(comm_check(failed));
   TRY(comm_read_options(options, failed, &terms));
   if (failed->shrunk)

@@ -63,8 +63,8 @@ static cot_status start_queued(void *arguments, const failure *earlier) {
   cot_status status = ordering_enter(held->comm, earlier, "a send or receive");
   ordering_exit(held->comm);
   if (status == COT_OK) {
-    // The event keeps the communicator's structure, which the backend is still using when it completes the
-    // event.
+    // The event keeps the communicator's structure,
+    // which the backend is still using when it completes the event.
     cot_event *event = cot_event_retain(held->batch.event);
     start(held->comm, held);
     cot_event_release(event);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/event.h"
+#include "base/extent.h"
 #include "base/options.h"
 #include "base/process.h"
 #include "base/reference.h"
@@ -20,12 +21,6 @@ static cot_status create_handle(const cot_buffer *fields, cot_buffer **out) {
   cot_event_retain(buffer->ready);
   cot_shape_retain(buffer->shape);
   cot_buffer_retain(buffer->owner);
-  return COT_OK;
-}
-
-static cot_status clear_output(cot_buffer **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
   return COT_OK;
 }
 
@@ -57,7 +52,7 @@ static cot_status allocate(cot_buffer *fields, cot_buffer **out) {
 }
 
 cot_status cot_buffer_create(size_t bytes, const cot_buffer_options *options, cot_buffer **out) {
-  TRY(clear_output(out));
+  TRY(CLEAR_OUTPUT(out));
   cot_buffer fields;
   TRY(read_options(bytes, options, &fields));
   return allocate(&fields, out);
@@ -72,7 +67,7 @@ cot_status buffer_create_staging(const cot_buffer *like, cot_buffer **out) {
 
 cot_status cot_buffer_wrap(void *address, size_t bytes, cot_buffer_deleter *deleter, void *context,
                            const cot_buffer_options *options, cot_buffer **out) {
-  TRY(clear_output(out));
+  TRY(CLEAR_OUTPUT(out));
   cot_buffer fields;
   TRY(read_options(bytes, options, &fields));
   if (bytes && !address) return FAIL(COT_INVALID_ARGUMENT, "the address of %zu bytes is NULL", bytes);
@@ -95,7 +90,7 @@ static cot_status share(cot_buffer *whole, size_t offset, size_t bytes, const co
 }
 
 cot_status cot_buffer_slice(cot_buffer *buffer, size_t offset, size_t bytes, cot_buffer **out) {
-  TRY(clear_output(out));
+  TRY(CLEAR_OUTPUT(out));
   TRY(buffer_check(buffer, "buffer"));
   if (offset > buffer->bytes || bytes > buffer->bytes - offset) {
     return FAIL(COT_INVALID_ARGUMENT, "%zu bytes at offset %zu do not fit in a buffer of %zu bytes", bytes,
@@ -105,7 +100,7 @@ cot_status cot_buffer_slice(cot_buffer *buffer, size_t offset, size_t bytes, cot
 }
 
 cot_status cot_buffer_view(cot_buffer *buffer, const cot_shape *shape, cot_buffer **out) {
-  TRY(clear_output(out));
+  TRY(CLEAR_OUTPUT(out));
   TRY(buffer_check(buffer, "buffer"));
   TRY(shape_check_array(shape, "shape"));
   if (shape->buffer_bytes > buffer->bytes) {
@@ -116,7 +111,7 @@ cot_status cot_buffer_view(cot_buffer *buffer, const cot_shape *shape, cot_buffe
 }
 
 cot_status cot_buffer_remove_metadata(cot_buffer *view, const cot_shape *actual, cot_buffer **out) {
-  TRY(clear_output(out));
+  TRY(CLEAR_OUTPUT(out));
   TRY(buffer_check_view(view, "view"));
   TRY(shape_check_array(actual, "actual"));
   if (!shape_admits(view->shape, actual)) {
@@ -159,8 +154,7 @@ void *cot_buffer_host_pointer(const cot_buffer *buffer) {
 cot_shape *cot_buffer_shape(const cot_buffer *buffer) { return buffer ? buffer->shape : NULL; }
 
 cot_status cot_buffer_ready_event(cot_buffer *buffer, cot_event **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   TRY(buffer_check(buffer, "buffer"));
   *out = cot_event_retain(buffer->ready);
   return *out ? COT_OK : event_create_ready(out);
@@ -178,8 +172,7 @@ cot_status buffer_check_view(const cot_buffer *buffer, const char *name) {
 
 cot_status buffer_check_apart(const cot_buffer *src, const cot_buffer *dst) {
   bool comparable = src->device->ops == dst->device->ops || (buffer_on_host(src) && buffer_on_host(dst));
-  uintptr_t from = (uintptr_t)src->address;
-  uintptr_t to = (uintptr_t)dst->address;
-  if (!comparable || from + src->bytes <= to || to + dst->bytes <= from) return COT_OK;
+  extent from = {(uintptr_t)src->address, src->bytes}, to = {(uintptr_t)dst->address, dst->bytes};
+  if (!comparable || !extents_overlap(from, to)) return COT_OK;
   return FAIL(COT_INVALID_ARGUMENT, "the source and the destination overlap");
 }

@@ -1,23 +1,23 @@
 // Copies of raw bytes, and of a dynamic array's metadata.
 #include "base/shape.h"
-#include "device/transfer.h"
+#include "device/copy_job.h"
 
 static cot_status start_copy(cot_buffer *src, cot_buffer *dst, cot_event *after, cot_event **defined,
                              cot_event **used) {
   bool one_kind = src->device->ops == dst->device->ops;
   if (!one_kind && !buffer_on_host(src) && !buffer_on_host(dst)) {
-    return transfer_start_staged(transfer_copy(src, NULL), transfer_copy(NULL, dst), src, after, defined,
-                                 used);
+    return copy_job_start_staged(copy_job_of_bytes(src, NULL), copy_job_of_bytes(NULL, dst), src, after,
+                                 defined, used);
   }
-  transfer job = transfer_copy(src, dst);
+  copy_job job = copy_job_of_bytes(src, dst);
   // Another device's failure leaves a source in host memory as good as it was.
   job.used_never_fails = !one_kind && buffer_on_host(src);
-  return transfer_start(&job, after, defined, used);
+  return copy_job_start(&job, after, defined, used);
 }
 
 cot_status cot_buffer_copy(cot_buffer *src, cot_buffer *dst, cot_event *after, cot_promise *allocation,
                            cot_event **defined, cot_event **used) {
-  TRY(transfer_check_events(after, defined, used));
+  TRY(copy_job_check_events(after, defined, used));
   TRY(buffer_check(src, "src"));
   TRY(buffer_check(dst, "dst"));
   if (src->bytes != dst->bytes) {
@@ -25,13 +25,13 @@ cot_status cot_buffer_copy(cot_buffer *src, cot_buffer *dst, cot_event *after, c
                 dst->bytes);
   }
   TRY(buffer_check_apart(src, dst));
-  if (allocation) TRY(transfer_set_after(allocation, after));
+  if (allocation) TRY(copy_job_set_after(allocation, after));
   return start_copy(src, dst, after, defined, used);
 }
 
 static cot_status copy_with_host(cot_buffer *buffer, size_t offset, void *host, size_t bytes, bool to_host,
                                  cot_event *after, cot_event **out) {
-  TRY(transfer_check_events(after, out, NULL));
+  TRY(copy_job_check_events(after, out, NULL));
   cot_buffer *range;
   cot_buffer *memory;
   TRY(cot_buffer_slice(buffer, offset, bytes, &range));
@@ -54,7 +54,7 @@ cot_status cot_buffer_read(cot_buffer *buffer, size_t offset, void *dst, size_t 
   return copy_with_host(buffer, offset, dst, bytes, true, after, out);
 }
 
-static cot_status read_metadata(const transfer *self, cot_stream *stream) {
+static cot_status read_metadata(const copy_job *self, cot_stream *stream) {
   const cot_buffer *view = self->src;
   const cot_shape *shape = view->shape;
   int32_t metadata[COT_SHAPE_MAX_DIMS];
@@ -68,11 +68,11 @@ static cot_status read_metadata(const transfer *self, cot_stream *stream) {
 
 cot_status cot_buffer_read_shape(cot_buffer *view, cot_event *after, cot_shape **actual, cot_event **out) {
   if (actual) *actual = NULL;
-  TRY(transfer_check_events(after, out, NULL));
+  TRY(copy_job_check_events(after, out, NULL));
   if (!actual) return FAIL(COT_INVALID_ARGUMENT, "actual is NULL");
   TRY(buffer_check_view(view, "view"));
-  transfer job = transfer_copy(view, NULL);
+  copy_job job = copy_job_of_bytes(view, NULL);
   job.work = read_metadata;
   job.context = actual;
-  return transfer_start(&job, after, out, NULL);
+  return copy_job_start(&job, after, out, NULL);
 }

@@ -42,8 +42,8 @@ typedef struct {
 struct cot_device {
   const device_ops *ops;
   const char *name;
-  cot_stream *transfers;  // made on first use, under the process lock
-  unsigned transfers_generation;
+  cot_stream *copies;  // made on first use, under the process lock
+  unsigned copies_generation;
 };
 
 static inline cot_device *device_or_host(cot_device *device) { return device ? device : cot_device_host(); }

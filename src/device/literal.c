@@ -5,7 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "device/transfer.h"
+#include "device/copy_job.h"
 #include "kernels/transpose.h"
 
 struct cot_literal {
@@ -15,8 +15,7 @@ struct cot_literal {
 };
 
 static cot_status create_empty(const cot_shape *shape, cot_literal **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   if (!shape) return FAIL(COT_INVALID_ARGUMENT, "shape is NULL");
   *out = calloc(1, sizeof **out + shape->tuple_size * sizeof(cot_literal *));
   if (!*out) return FAIL_ERRNO(ENOMEM, "allocate a literal");
@@ -97,8 +96,7 @@ static char *metadata_of(const cot_buffer *view) {
 }
 
 cot_status cot_literal_actual_shape(const cot_literal *literal, cot_shape **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   TRY(check_array(literal, "literal"));
   return shape_from_metadata(literal->shape, metadata_of(literal->view), out);
 }
@@ -127,7 +125,7 @@ cot_status cot_literal_copy(const cot_literal *src, cot_literal *dst) {
   return copy_arrays(src, dst);
 }
 
-static cot_status relayout_work(const transfer *self, cot_stream *stream) {
+static cot_status relayout_work(const copy_job *self, cot_stream *stream) {
   (void)stream;
   return relayout(self->src, self->dst);
 }
@@ -141,19 +139,19 @@ static cot_status start_relayout(cot_buffer *src, cot_buffer *dst, cot_event *af
     return cot_buffer_copy(src, dst, after, NULL, defined, used);
   }
   TRY(buffer_check_apart(src, dst));
-  transfer on_host = {.work = relayout_work, .src = src, .dst = dst};
+  copy_job on_host = {.work = relayout_work, .src = src, .dst = dst};
   if (!buffer_on_host(src)) {
-    return transfer_start_staged(transfer_copy(src, NULL), on_host, src, after, defined, used);
+    return copy_job_start_staged(copy_job_of_bytes(src, NULL), on_host, src, after, defined, used);
   }
   if (!buffer_on_host(dst)) {
-    return transfer_start_staged(on_host, transfer_copy(NULL, dst), dst, after, defined, used);
+    return copy_job_start_staged(on_host, copy_job_of_bytes(NULL, dst), dst, after, defined, used);
   }
-  return transfer_start(&on_host, after, defined, used);
+  return copy_job_start(&on_host, after, defined, used);
 }
 
 cot_status cot_buffer_to_literal(cot_buffer *src, cot_literal *dst, cot_event *after, cot_event **defined,
                                  cot_event **used) {
-  TRY(transfer_check_events(after, defined, used));
+  TRY(copy_job_check_events(after, defined, used));
   TRY(buffer_check_view(src, "src"));
   TRY(check_array(dst, "dst"));
   return start_relayout(src, dst->view, after, defined, used);
@@ -161,7 +159,7 @@ cot_status cot_buffer_to_literal(cot_buffer *src, cot_literal *dst, cot_event *a
 
 cot_status cot_buffer_from_literal(const cot_literal *src, cot_buffer *dst, cot_event *after,
                                    cot_event **defined, cot_event **used) {
-  TRY(transfer_check_events(after, defined, used));
+  TRY(copy_job_check_events(after, defined, used));
   TRY(check_array(src, "src"));
   TRY(buffer_check_view(dst, "dst"));
   return start_relayout(src->view, dst, after, defined, used);

@@ -10,8 +10,8 @@ typedef struct {
   size_t room;
 } arena;
 
-// Zeroed memory for `count` items, aligned for pointers and 64-bit numbers. `out` is the address of a
-// pointer.
+// Zeroed memory for `count` items, aligned for pointers and 64-bit numbers.
+// `out` is the address of a pointer.
 cot_status arena_allocate(arena *memory, size_t count, size_t item_size, void *out);
 
 // A copy with a NUL behind it.

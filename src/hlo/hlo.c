@@ -28,14 +28,13 @@ static cot_status create(const char *source, size_t length, const char *name, co
 }
 
 cot_status cot_hlo_read(const char *path, cot_hlo **out) {
-  if (out) *out = NULL;
-  if (!path || !out) return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", path ? "out" : "path");
+  TRY(CLEAR_OUTPUT(out));
+  if (!path) return FAIL(COT_INVALID_ARGUMENT, "path is NULL");
   return create(NULL, 0, path, out);
 }
 
 cot_status cot_hlo_parse(const char *source, size_t length, const char *name, cot_hlo **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   if (!source || !name) return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", source ? "name" : "source");
   return create(source, length, name, out);
 }

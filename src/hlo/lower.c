@@ -67,8 +67,8 @@ static cot_status lower_module(lowering *lower) {
 }
 
 cot_status cot_hlo_lower(const cot_hlo *module, const cot_lowering_options *options, cot_program **out) {
-  if (out) *out = NULL;
-  if (!module || !out) return FAIL(COT_INVALID_ARGUMENT, "%s is NULL", module ? "out" : "module");
+  TRY(CLEAR_OUTPUT(out));
+  if (!module) return FAIL(COT_INVALID_ARGUMENT, "module is NULL");
   lowering lower = {.module = module};
   TRY(options_read(options, "cot_lowering_options", SIZE_THROUGH(cot_lowering_options, origin_context),
                    &lower.options, sizeof lower.options));

@@ -91,8 +91,7 @@ typedef struct {
   // to what the instruction needs; verifying refuses that.
   device_grid grid;
 
-  int dimension;  // gathered, scattered or split; -1 for the tuple form of all-to-all, and where there is
-                  // none
+  int dimension;  // gathered, scattered or split; -1 for none, as in the tuple form of all-to-all
   const char *dimension_at;
 
   bool has_reduction;  // whether to_apply is a cot_reduction of its two parameters

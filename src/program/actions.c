@@ -108,7 +108,7 @@ static bell *in_flight(void *context) {
 }
 
 // The work has a deadline of its own, and reports its own failure.
-cot_status actions_await(cot_executor *executor, node *self) {
+static cot_status await_start(cot_executor *executor, node *self) {
   return wait_until(&(wait_kind){.pending = in_flight}, &(started_work){executor, self->start},
                     (wait_limits){INFINITY, true});
 }
@@ -144,7 +144,7 @@ cot_status actions_bind(cot_executor *executor, node *self) {
       [COT_THUNK_CALL] = call_body,
       [COT_THUNK_WHILE] = loop,
       [COT_THUNK_CONDITIONAL] = branch,
-      [COT_THUNK_DONE] = actions_await,
+      [COT_THUNK_DONE] = await_start,
   };
   const cot_thunk *spec = &self->thunk->spec;
   self->action = actions[spec->kind];

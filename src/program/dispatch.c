@@ -1,5 +1,5 @@
-// Runs the thunks of a sequence: one after another where nothing could overlap, and else as they become
-// ready.
+// Runs the thunks of a sequence: one after another where nothing could overlap,
+// and else as they become ready.
 //
 // The thread that enters a sequence owns it, and stays until all its thunks are over. A thread that is about
 // to run a lengthy thunk while others are ready first calls for help. Progress never depends on that help

@@ -101,6 +101,7 @@ static cot_status initialize(cot_executor *executor) {
   for (size_t i = 0; i < executor->program->thunks.count; i++)
     TRY(actions_bind(executor, &executor->nodes[i]));
   TRY(dispatch_set_up(executor));
+  TRY(arguments_set_up(executor));
   TRY(run_set_up(executor));
   return cot_barrier(executor->world, NULL);
 }
@@ -116,8 +117,7 @@ static cot_status read_options(const cot_executor_options *given, cot_executor_o
 
 cot_status cot_executor_create(cot_program *program, cot_topology *topology, int device_id,
                                const cot_executor_options *options, cot_executor **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   if (!program || !program->prepared)
     return FAIL(COT_INVALID_ARGUMENT, "program is %s", program ? "not prepared" : "NULL");
   cot_executor_options read;

@@ -112,6 +112,7 @@ struct cot_executor {
   LIST(device_link) links;
 
   size_t *argument_buffers;  // the number of each argument's buffer
+  size_t *by_address;        // the arguments, as the last run had them; part of the same allocation
   LIST(cot_event *) events;
   size_t next_event;
   atomic_size_t waiting;  // runs in the queue
@@ -160,6 +161,14 @@ cot_status node_run_mirrored(cot_executor *executor, const node *self, size_t fi
 // Writes zeros. A failure goes to executor_fail.
 void node_clear(cot_executor *executor, const node *self, size_t slice);
 
+// arguments.c
+
+cot_status arguments_set_up(cot_executor *executor);
+cot_status arguments_check(const cot_executor *executor, cot_buffer *const *arguments, size_t count);
+
+// Points the thunks at checked arguments, as a run begins. Refuses an overlap with one that is written.
+cot_status arguments_bind(cot_executor *executor, cot_buffer *const *arguments);
+
 // run.c
 
 cot_status run_set_up(cot_executor *executor);
@@ -182,7 +191,7 @@ void dispatch_observed(cot_executor *executor, node *self, node_action *action);
 
 // Chooses what the node does, and gets what that needs.
 cot_status actions_bind(cot_executor *executor, node *self);
-node_action actions_start, actions_await;
+node_action actions_start;
 
 // rendezvous.c
 

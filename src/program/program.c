@@ -40,8 +40,7 @@ static cot_status set_up(cot_program *program, const cot_assignment *assignment)
 }
 
 cot_status cot_program_create(const cot_assignment *assignment, cot_program **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   cot_assignment read;
   TRY(assignment_read(assignment, &read));
   cot_program *program = calloc(1, sizeof *program);
@@ -112,8 +111,7 @@ cot_status cot_program_add_resource(cot_program *program, size_t *out) {
 cot_sequence *cot_program_entry(cot_program *program) { return program ? program->sequences.items[0] : NULL; }
 
 cot_status cot_program_add_sequence(cot_program *program, cot_sequence **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   TRY(check_open(program));
   TRY(LIST_RESERVE(&program->sequences));
   TRY(program_attach(program, sizeof **out, (void **)out));
@@ -199,8 +197,9 @@ static void enter(cot_sequence *sequence, thunk *made) {
   sequence->brief &= made->brief;
   for (size_t i = 0; i < thunk_slice_count(spec); i++) {
     const cot_slice *slice = &spec->sources[i];
-    uint8_t *alignment = &program->buffers.items[slice->buffer].alignment;
-    *alignment = (uint8_t)max_size(*alignment, dtype_table[slice->shape->dtype].alignment);
+    program_buffer *buffer = &program->buffers.items[slice->buffer];
+    buffer->alignment = (uint8_t)max_size(buffer->alignment, dtype_table[slice->shape->dtype].alignment);
+    buffer->written |= i >= spec->source_count;
     cot_shape_retain(slice->shape);
   }
   program->slice_count += thunk_slice_count(spec);

@@ -42,6 +42,7 @@ struct cot_sequence {
 typedef struct {
   cot_buffer_role role;
   bool resource;
+  bool written;  // by some thunk
   uint8_t alignment;
   size_t bytes;
   void *contents;

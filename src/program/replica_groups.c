@@ -23,7 +23,8 @@ int group_mode_id_count(cot_group_mode mode, device_grid grid) {
   return mode == COT_CROSS_PARTITION ? grid.partition_count : grid.replica_count;
 }
 
-int group_mode_own_id(cot_group_mode mode, device_grid grid, int device) {
+// The id by which groups and pairs name `device`.
+static int own_id(cot_group_mode mode, device_grid grid, int device) {
   if (mode == COT_FLATTENED_ID) return device;
   return mode == COT_CROSS_PARTITION ? device % grid.partition_count : device / grid.partition_count;
 }
@@ -32,7 +33,8 @@ int group_mode_devices_per_id(cot_group_mode mode, device_grid grid) {
   return mode == COT_CROSS_REPLICA_AND_PARTITION ? grid.partition_count : 1;
 }
 
-int group_mode_device(cot_group_mode mode, device_grid grid, int device, int id) {
+// The first device that `id` names, as `device` sees it.
+static int first_device(cot_group_mode mode, device_grid grid, int device, int id) {
   int partition = device % grid.partition_count;
   switch (mode) {
     case COT_CROSS_REPLICA:
@@ -120,10 +122,10 @@ static bool find_group(const replica_groups *groups, int id, size_t *first, size
 int replica_groups_members(const replica_groups *groups, cot_group_mode mode, device_grid grid, int device,
                            int *members) {
   size_t first = 0, end = (size_t)group_mode_id_count(mode, grid);
-  if (groups->count && !find_group(groups, group_mode_own_id(mode, grid, device), &first, &end)) return 0;
+  if (groups->count && !find_group(groups, own_id(mode, grid, device), &first, &end)) return 0;
   int count = 0;
   for (size_t i = first; i < end; i++) {
-    int member = group_mode_device(mode, grid, device, groups->count ? groups->ids[i] : (int)i);
+    int member = first_device(mode, grid, device, groups->count ? groups->ids[i] : (int)i);
     for (int j = 0; j < group_mode_devices_per_id(mode, grid); j++) members[count++] = member + j;
   }
   return count;

@@ -32,12 +32,8 @@ cot_status group_mode_choose(bool has_channel_id, global_ids use_global_ids, cot
 // "replica", "partition" or "device".
 const char *group_mode_id_name(cot_group_mode mode);
 int group_mode_id_count(cot_group_mode mode, device_grid grid);
-// The id by which groups and pairs name `device`.
-int group_mode_own_id(cot_group_mode mode, device_grid grid, int device);
 // The devices that one id brings to a group.
 int group_mode_devices_per_id(cot_group_mode mode, device_grid grid);
-// The first device that `id` names, as `device` sees it.
-int group_mode_device(cot_group_mode mode, device_grid grid, int device, int id);
 
 // Refuses an id that is not one of `id_count`.
 cot_status group_mode_check_id(cot_group_mode mode, int id_count, int id);

@@ -1,6 +1,5 @@
-// One run, from its arguments to its event.
+// One run, from the call to its event.
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/event.h"
 #include "comm/comm.h"
@@ -19,16 +18,6 @@ typedef struct {
   cot_buffer *arguments[];
 } queued_run;
 
-static void resolve_addresses(cot_executor *executor) {
-  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
-    const cot_thunk *spec = &each->thunk->spec;
-    for (size_t i = 0; i < thunk_slice_count(spec); i++) {
-      char *base = executor->bases[spec->sources[i].buffer];
-      each->addresses[i] = base ? base + spec->sources[i].offset : NULL;
-    }
-  }
-}
-
 static cot_status add_event(cot_executor *executor) {
   size_t bytes = sizeof(queued_run) + executor->program->argument_count * sizeof(cot_buffer *);
   cot_event *event;
@@ -40,13 +29,6 @@ static cot_status add_event(cot_executor *executor) {
 }
 
 cot_status run_set_up(cot_executor *executor) {
-  const cot_program *program = executor->program;
-  executor->argument_buffers = calloc(program->argument_count + 1, sizeof(size_t));
-  if (!executor->argument_buffers) return FAIL(COT_OUT_OF_MEMORY, "no memory for the list of arguments");
-  for (size_t i = 0, next = 0; i < program->buffers.count; i++) {
-    if (program->buffers.items[i].role == COT_BUFFER_ARGUMENT) executor->argument_buffers[next++] = i;
-  }
-  resolve_addresses(executor);
   for (int i = 0; i < FIRST_EVENTS; i++) TRY(add_event(executor));
   return COT_OK;
 }
@@ -61,34 +43,6 @@ static cot_status find_free_event(cot_executor *executor, cot_event **out) {
   return COT_OK;
 }
 
-static cot_status check_argument(const cot_executor *executor, size_t index, const cot_buffer *given) {
-  const program_buffer *wanted = &executor->program->buffers.items[executor->argument_buffers[index]];
-  TRY(buffer_check(given, "it"));
-  if (executor->gpu ? given->device != executor->gpu : !buffer_on_host(given))
-    return FAIL(COT_INVALID_ARGUMENT, "it is on %s, out of the executor's reach", given->device->name);
-  if (given->bytes < wanted->bytes)
-    return FAIL(COT_INVALID_ARGUMENT, "it has %zu bytes, but the program needs %zu", given->bytes,
-                wanted->bytes);
-  if ((uintptr_t)given->address & (wanted->alignment - 1U))
-    return FAIL(COT_INVALID_ARGUMENT, "it is not aligned to %d bytes", wanted->alignment);
-  return COT_OK;
-}
-
-static cot_status check_arguments(const cot_executor *executor, cot_buffer *const *arguments, size_t count,
-                                  const cot_event *after) {
-  if (after) TRY(event_check(after, "after"));
-  if (count != executor->program->argument_count) {
-    return FAIL(COT_INVALID_ARGUMENT, "it takes %zu arguments, not %zu", executor->program->argument_count,
-                count);
-  }
-  if (count && !arguments) return FAIL(COT_INVALID_ARGUMENT, "arguments is NULL");
-  for (size_t i = 0; i < count; i++) {
-    cot_status status = check_argument(executor, i, arguments[i]);
-    if (status != COT_OK) return FAIL(status, "argument %zu: %s", i, cot_last_error());
-  }
-  return COT_OK;
-}
-
 // The event may never come if the program has failed elsewhere.
 static cot_status await(const cot_executor *executor, cot_event *event) {
   static const double tick_seconds = 0.02;
@@ -100,14 +54,8 @@ static cot_status await(const cot_executor *executor, cot_event *event) {
 static cot_status begin(cot_executor *executor, cot_buffer *const *arguments, cot_event *after) {
   TRY(cot_comm_status(executor->world));
   TRY(await(executor, after));
-  bool moved = false;
-  for (size_t i = 0; i < executor->program->argument_count; i++) {
-    TRY(await(executor, arguments[i]->ready));
-    char **base = &executor->bases[executor->argument_buffers[i]];
-    moved |= *base != arguments[i]->address;
-    *base = arguments[i]->address;
-  }
-  if (moved) resolve_addresses(executor);
+  for (size_t i = 0; i < executor->program->argument_count; i++) TRY(await(executor, arguments[i]->ready));
+  TRY(arguments_bind(executor, arguments));
   for (size_t i = 0; i < executor->meeting_count; i++) executor->meetings[i].executions = 0;
   return COT_OK;
 }
@@ -191,7 +139,8 @@ cot_status cot_executor_run(cot_executor *executor, cot_buffer *const *arguments
   if (out) *out = NULL;
   if (!executor) return FAIL(COT_INVALID_ARGUMENT, "executor is NULL");
   TRY(process_check_owner(executor->generation, "executor"));
-  cot_status status = check_arguments(executor, arguments, count, after);
+  cot_status status = after ? event_check(after, "after") : COT_OK;
+  if (status == COT_OK) status = arguments_check(executor, arguments, count);
   if (status == COT_OK && out) status = enqueue(executor, arguments, after, out);
   if (status != COT_OK) {
     // The other devices would wait for this run in vain.

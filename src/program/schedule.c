@@ -8,8 +8,8 @@
 
 #include "program/program.h"
 
-// A read past either limit is planned as a write. That costs a little overlap, and keeps the work for each
-// use bounded.
+// A read past either limit is planned as a write.
+// That costs a little overlap, and keeps the work for each use bounded.
 enum { MOST_READERS = 64, MOST_SPANS_READ = 16 };
 
 #define NONE UINT32_MAX

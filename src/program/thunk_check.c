@@ -1,6 +1,7 @@
 // What makes a thunk well formed. Devices can tell all of it alone, before anything runs.
 #include <string.h>
 
+#include "base/extent.h"
 #include "bootstrap/rank_set.h"
 #include "program/assignment.h"
 #include "program/program.h"
@@ -148,8 +149,8 @@ static cot_status check_groups(const cot_program *program, const cot_thunk *spec
 }
 
 static bool overlap(const cot_slice *a, const cot_slice *b) {
-  return a->buffer == b->buffer && a->shape->bytes && b->shape->bytes &&
-         a->offset < b->offset + b->shape->bytes && b->offset < a->offset + a->shape->bytes;
+  return a->buffer == b->buffer &&
+         extents_overlap((extent){a->offset, a->shape->bytes}, (extent){b->offset, b->shape->bytes});
 }
 
 static bool holds_blocks(const cot_shape *whole, const cot_shape *block, size_t ranks) {

@@ -52,8 +52,7 @@ static cot_status agree_on_key(const cot_clique_id *id, int process_count, int p
 
 cot_status cot_topology_create(const cot_clique_id *id, int process_count, int process,
                                const cot_comm_options *options, cot_topology **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   if (process < 0 || process >= process_count)
     return FAIL(COT_INVALID_ARGUMENT, "there is no process %d among %d", process, process_count);
   if (process_count > MOST_RANKS)
@@ -259,8 +258,7 @@ cot_status topology_acquire(cot_topology *topology, const clique_key *key, const
 
 cot_status cot_topology_comm(cot_topology *topology, const int *members, size_t count, int device_id,
                              cot_stream_kind kind, const cot_comm_options *options, cot_comm **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   TRY(topology_check(topology));
   if (!members) return FAIL(COT_INVALID_ARGUMENT, "members is NULL");
   if (count > MOST_RANKS)

@@ -94,8 +94,8 @@ static void across_hosts(void **state) {
 }
 
 // Ranks that have a core each take other paths than ranks that share, and streaming starts at sizes too large
-// to try often. So this uses the thresholds of an uncrowded machine with tiny caches, and goes just past
-// each.
+// to try often. So this uses the thresholds of an uncrowded machine with tiny caches,
+// and goes just past each.
 static void run_around_thresholds(job_rank *self) {
   enum { MOST_BYTES = 1 << 20 };
   trial_site site = open_site(self, MOST_BYTES);

@@ -1,5 +1,5 @@
-// What containers take away: folders, memory, descriptors, system calls, cores and the view of other
-// processes.
+// What containers take away: folders, memory, descriptors, system calls,
+// cores and the view of other processes.
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -176,8 +176,8 @@ static void process_vm_readv_and_pidfd_open_are_refused(void **state) {
   job_run((job){.size = 3, .unjoined = true, .killable = true}, run_under_seccomp);
 }
 
-// Every rank is pid 1 of a namespace of its own. Rank 1 still sees the outer /proc, where that pid is
-// another.
+// Every rank is pid 1 of a namespace of its own.
+// Rank 1 still sees the outer /proc, where that pid is another.
 static void run_in_own_pid_namespace(job_rank *self) {
   require(unshare(CLONE_NEWPID) == 0);
   pid_t child = job_fork();

@@ -1,5 +1,5 @@
-// Communicators on streams: order across streams, failures that flow on, and many operations in flight at
-// once.
+// Communicators on streams: order across streams, failures that flow on,
+// and many operations in flight at once.
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>

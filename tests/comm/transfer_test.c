@@ -479,6 +479,7 @@ static void run_chatter(job_rank *self) {
     cot_event *event = NULL;
     cot_status status =
         cot_recv(self->comm, NULL, 0, COT_U8, 2, 0, NULL, NULL, self->argument ? &event : NULL);
+    while (event && strcmp(self->argument, "polled") == 0 && !cot_event_done(event)) sleep_seconds(0.002);
     require_status(event ? cot_event_wait(event) : status, COT_TIMEOUT, words);
     cot_event_release(event);
   }
@@ -489,7 +490,8 @@ static void run_chatter(job_rank *self) {
 static void another_rank_s_messages_do_not_hide_a_late_one(void **state) {
   (void)state;
   job_run((job){.size = 3, .timeout = 10}, run_chatter);
-  job_run((job){.size = 3, .timeout = 10, .argument = "with an event"}, run_chatter);
+  job_run((job){.size = 3, .timeout = 10, .argument = "awaited"}, run_chatter);
+  job_run((job){.size = 3, .timeout = 10, .argument = "polled"}, run_chatter);
 }
 
 static void set_late(job_rank *self) {

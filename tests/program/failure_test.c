@@ -128,6 +128,43 @@ static void a_run_that_cannot_begin_fails_on_every_device(void **state) {
   on_devices_both_ways(4, wait_in_vain);
 }
 
+// Arguments of up to 3 elements lie anywhere in a short array. All but the first three are only read.
+static void place_arguments_at_random(job_rank *self) {
+  enum { ARGUMENTS = 12, WRITTEN = 3, ROUNDS = 150 };
+  static const char *const shapes[] = {"s32[0]", "s32[1]", "s32[2]", "s32[3]"};
+  uint64_t seed = 1;
+  int refused = 0;
+  for (int round = 0; round < ROUNDS; round++) {
+    int32_t memory[64] = {0};
+    size_t starts[ARGUMENTS], ends[ARGUMENTS];
+    bool clash = false;
+    rig test = rig_create(self);
+    for (size_t i = 0; i < ARGUMENTS; i++) {
+      size_t count = i < WRITTEN ? 1 + random_below(&seed, 3) : random_below(&seed, 4);
+      starts[i] = random_below(&seed, LENGTH_OF(memory) - 3);
+      ends[i] = starts[i] + count;
+      cot_slice slice = rig_argument(&test, shapes[count], memory + starts[i]);
+      if (i < WRITTEN) add(test.entry, THUNK(COT_THUNK_HOST, TO(slice), .function = increment));
+      for (size_t k = 0; k < min_size(i, WRITTEN); k++)
+        clash |= max_size(starts[i], starts[k]) < min_size(ends[i], ends[k]);
+    }
+    if (clash) {
+      require_status(rig_run(&test), COT_INVALID_ARGUMENT, "overlap, and the program writes one of them");
+    } else {
+      require_ok(rig_run(&test));
+    }
+    require(memory[starts[0]] == !clash);
+    refused += clash;
+    rig_destroy(&test);
+  }
+  require(refused > 10 && refused < ROUNDS - 10);
+}
+
+static void only_arguments_that_are_not_written_may_overlap(void **state) {
+  (void)state;
+  on_devices(1, place_arguments_at_random, NULL);
+}
+
 static void describe_different_programs(job_rank *self) {
   rig test = rig_create(self);
   cot_slice x = rig_temporary(&test, "s32[]");
@@ -185,6 +222,7 @@ int main(void) {
       cmocka_unit_test(an_error_names_its_instruction_on_every_device),
       cmocka_unit_test(a_death_fails_the_run_on_the_others),
       cmocka_unit_test(a_run_that_cannot_begin_fails_on_every_device),
+      cmocka_unit_test(only_arguments_that_are_not_written_may_overlap),
       cmocka_unit_test(an_executor_is_made_on_every_device_or_on_none),
       cmocka_unit_test(devices_that_part_ways_are_found_out),
   };

@@ -100,36 +100,18 @@ static void lay_out(layout *plan) {
   if (op == OP_BARRIER || ((op == OP_REDUCE || op == OP_GATHER) && !root)) plan->dst_length = 0;
 }
 
-// Floats become 1 or -1, complex numbers have such parts, and preds become 0 or 1. Integers wrap in any
-// order.
-static void make_exact(cot_dtype dtype, char *values, size_t count) {
-  static const uint64_t ones[DTYPE_COUNT] = {[COT_F16] = 0x3c00,
-                                             [COT_BF16] = 0x3f80,
-                                             [COT_F32] = 0x3f800000,
-                                             [COT_F64] = 0x3ff0000000000000,
-                                             [COT_C64] = 0x3f800000,
-                                             [COT_F8E4M3FN] = 0x38,
-                                             [COT_C128] = 0x3ff0000000000000,
-                                             [COT_F8E5M2] = 0x3c};
-  size_t part = dtype_table[dtype].alignment;
-  for (char *at = values; at < values + count * cot_dtype_size(dtype); at += part) {
-    if (dtype == COT_PRED) *at = (char)(*at != 0);
-    if (!ones[dtype]) continue;
-    uint64_t bits = ones[dtype] | (uint64_t)(at[part - 1] & 0x80) << (8 * part - 8);
-    memcpy(at, &bits, part);
-  }
-}
-
 static void fill_block(const layout *plan, char *out, int from, int to, size_t count) {
   bool own_block = input_per_peer(plan->test->op) || plan->test->op == OP_RAGGED_ALL_TO_ALL;
   const trial *test = plan->test;
   uint64_t seed = agreed(test, 'd', from, own_block ? to : FOR_ALL);
-  if (plan->any_order && operation_reduces(test->op)) {
-    reference_fill_exact(test->dtype, test->reduction, out, count, seed, from, plan->size);
-  } else {
+  if (!plan->any_order || !operation_reduces(test->op)) {
     reference_fill(test->dtype, out, count, seed);
+    return;
   }
-  if (test->exact && count && operation_reduces(test->op)) make_exact(test->dtype, out, count);
+  // The GPU libraries have their own ideas of NaN in a minimum or maximum, and reduce preds as bytes.
+  cot_reduction fit_for = test->for_gpu && test->reduction != COT_PROD ? COT_SUM : test->reduction;
+  reference_fill_exact(test->dtype, fit_for, out, count, seed, from, plan->size);
+  for (size_t i = 0; test->for_gpu && test->dtype == COT_PRED && i < count; i++) out[i] = (char)(out[i] != 0);
 }
 
 static void fill_input(const layout *plan, char *src) {
@@ -241,8 +223,8 @@ static cot_status call_one_sided(const layout *plan, cot_comm *comm, const char 
     }
   }
   TRY(cot_signal_wait(comm, signal, COT_EQ, (uint64_t)plan->size, COT_ANY_RANK, stream));
-  // A peer that has failed reuses its memory, so what was got from it counts only if the communicator is
-  // still well.
+  // A peer that has failed reuses its memory,
+  // so what was got from it counts only if the communicator is still well.
   return cot_barrier(comm, stream);
 }
 
@@ -257,7 +239,7 @@ static placement place(const layout *plan) {
   size_t dst_bytes = plan->dst_length * plan->element;
   size_t alignment = dtype_table[test->dtype].alignment;
   // The GPU libraries have paths of their own for buffers that lie alike on all ranks.
-  bool alike = test->means >= BY_PUTS || (test->exact && agreed(test, 'l', 0, 0) % 2);
+  bool alike = test->means >= BY_PUTS || (test->for_gpu && agreed(test, 'l', 0, 0) % 2);
   int skew_of = alike ? FOR_ALL : plan->rank;
   size_t start = GUARD_BYTES + agreed(test, 'a', skew_of, 0) % 8 * alignment;
   bool in_place = test->means == BY_COLLECTIVE && src_bytes && dst_bytes &&
@@ -329,7 +311,7 @@ cot_status trial_run(const trial_site *site, const trial *test) {
   layout plan = {.test = test,
                  .rank = cot_comm_rank(site->comm),
                  .size = cot_comm_size(site->comm),
-                 .any_order = !test->exact && strcmp(cot_comm_backend(site->comm), "shm") != 0,
+                 .any_order = strcmp(cot_comm_backend(site->comm), "shm") != 0,
                  .element = cot_dtype_size(test->dtype)};
   lay_out(&plan);
   placement at = place(&plan);

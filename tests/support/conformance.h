@@ -1,5 +1,5 @@
-// The conformance suite's unit: one collective, made from a seed, run on any backend and checked against a
-// model.
+// The conformance suite's unit: one collective, made from a seed,
+// run on any backend and checked against a model.
 #pragma once
 
 #include "base/call.h"
@@ -21,7 +21,7 @@ typedef struct {
   int root;
   size_t count;
   trial_means means;
-  bool exact;  // values whose reduction is the same in any order and precision
+  bool for_gpu;  // keeps to values on which the GPU libraries agree with the host
 } trial;
 
 // What one rank brings to its trials.
@@ -41,6 +41,6 @@ trial trial_draw(uint64_t seed, int size, size_t most_bytes);
 void gpu_write(cot_device *gpu, void *dst, const void *src, size_t bytes);
 void gpu_read(cot_device *gpu, void *dst, const void *src, size_t bytes);
 
-// Returns the call's status. Ends the rank if a guard byte has changed, or if COT_OK came with a wrong
-// result.
+// Returns the call's status. Ends the rank if a guard byte has changed,
+// or if COT_OK came with a wrong result.
 cot_status trial_run(const trial_site *site, const trial *test);

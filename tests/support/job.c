@@ -263,8 +263,8 @@ const char *__tsan_default_options(void) { return "atexit_sleep_ms=0"; }
 #endif
 
 #ifdef __SANITIZE_ADDRESS__
-// The leak checker misreads the thread-local storage of a library that was loaded late, such as UCX, and
-// crashes.
+// The leak checker misreads the thread-local storage of a library that was loaded late,
+// such as UCX, and crashes.
 const char *__asan_default_options(void);
 const char *__asan_default_options(void) { return "intercept_tls_get_addr=0"; }
 #endif

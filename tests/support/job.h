@@ -34,8 +34,8 @@ typedef struct {
   double timeout;  // the communicator's; default 60
   bool unjoined;   // the ranks make their own communicators
   bool killable;   // a process that ends by SIGKILL has not failed
-  // Optional: pretend hosts, which meet on the loopback interface. It has a letter for each process, and
-  // repeats.
+  // Optional: pretend hosts, which meet on the loopback interface.
+  // It has a letter for each process, and repeats.
   const char *hosts;
   const char *backend;
   const void *argument;

@@ -1,6 +1,6 @@
 // What the NCCL and NVSHMEM backends share. Each rank also joins a group of the host's backend, its control
-// plane, which compares calls, sees deaths, holds the failure and matches messages. The libraries only move
-// data.
+// plane, which compares calls, sees deaths, holds the failure and matches messages.
+// The libraries only move data.
 #pragma once
 
 #include "backends/backend.h"
@@ -84,8 +84,8 @@ static inline gpu_endpoint *gpu_of(endpoint *self) { return (gpu_endpoint *)self
 
 // endpoint.c
 
-// Reports a backend whose library is as `found` says or, if that is empty, failed to load with
-// cot_last_error.
+// Reports a backend whose library is as `found` says or, if that is empty,
+// failed to load with cot_last_error.
 void gpu_describe(const char *topic, text *found, cot_fact_callback *callback, void *context);
 
 cot_status gpu_join(const gpu_library *library, const invitation *invited, endpoint **out);

@@ -18,8 +18,8 @@ void regions_add(region *added);
 // Removes the backend's region that starts at `base`; NULL if there is none.
 region *regions_remove(const backend *owner, const void *base);
 
-// A number over 1 that names the same place on every rank, or 0 unless all the bytes lie in one region of the
-// endpoint's scope.
+// A number over 1 that names the same place on every rank,
+// or 0 unless all the bytes lie in one region of the endpoint's scope.
 uint64_t regions_place(const gpu_endpoint *gpu, const void *memory, size_t bytes);
 
 // Has all ranks learn whether each got its memory. Returns the control plane's failure. `refusal`, which says

@@ -1,5 +1,5 @@
-// Symmetric memory: from NCCL's allocator, and registered as a window, which lets NCCL use its faster
-// kernels.
+// Symmetric memory: from NCCL's allocator, and registered as a window,
+// which lets NCCL use its faster kernels.
 #include <stdlib.h>
 
 #include "backends/gpu/regions.h"

@@ -32,7 +32,7 @@ static const transfer_batch *own_batch(const mail_waiter *waiter) {
 // An event may also be failed by its stream, before the batch has started.
 static bool wait_over(const mail_waiter *waiter) {
   const transfer_batch *batch = waiter->batch;
-  if (waiter->gives_up_at > 0 && (double)clock_nanoseconds() * 1e-9 >= waiter->gives_up_at) return true;
+  if (waiter->gives_up_at > 0 && clock_seconds() >= waiter->gives_up_at) return true;
   if (batch) return mailbox_done(batch) || (batch->event && event_is_done(batch->event));
   mailbox *box = &waiter->shm->mail;
   return atomic_load(&box->caller_visits) != waiter->caller_visits || !any_unattended(box);
@@ -64,21 +64,21 @@ static void summon_full_channels(shm_endpoint *shm) {
   pthread_mutex_unlock(&box->lock);
 }
 
-// A failure completes the batch, which ends the wait.
-static cot_status check(void *context) {
-  mail_waiter *waiter = context;
-  mailbox_pump(waiter->shm, waiter->batch ? PUMP_CAREFUL : PUMP_BACKGROUND, NULL);
-  summon_full_channels(waiter->shm);
-  return COT_OK;
-}
-
 static uint64_t records_for(const mailbox *box, const transfer *request) {
   if (request->peer == COT_ANY_RANK) return atomic_load(&box->records_moved);
   const peer_link *link = box->by_rank[request->peer];
   return link ? link->in.records + (request->direction == COT_SEND ? link->out.records : 0) : 0;
 }
 
-// For a caller only the ranks that it needs count, or a talkative rank would hide a late one for ever.
+// Only the ranks that the batch needs count, or a talkative rank would hide a late one for ever.
+static uint64_t batch_progress(const mailbox *box, const transfer_batch *batch) {
+  uint64_t records = 0;
+  for (size_t i = 0; i < batch->count; i++) {
+    if (batch->transfers[i].stage != STAGE_DONE) records += records_for(box, &batch->transfers[i]);
+  }
+  return records;
+}
+
 static uint64_t progress(void *context) {
   mail_waiter *waiter = context;
   mailbox *box = &waiter->shm->mail;
@@ -87,10 +87,7 @@ static uint64_t progress(void *context) {
   const transfer_batch *batch = box->batches;
   while (batch && batch != waiter->batch) batch = batch->next;
   // Nobody is late for a batch that its stream has yet to start.
-  uint64_t records = batch ? 0 : (uint64_t)clock_nanoseconds();
-  for (size_t i = 0; batch && i < batch->count; i++) {
-    if (batch->transfers[i].stage != STAGE_DONE) records += records_for(box, &batch->transfers[i]);
-  }
+  uint64_t records = batch ? batch_progress(box, batch) : (uint64_t)clock_nanoseconds();
   pthread_mutex_unlock(&box->lock);
   return records;
 }
@@ -123,6 +120,38 @@ static void describe(void *context, text *out) {
     }
   }
   pthread_mutex_unlock(&shm->mail.lock);
+}
+
+// A batch with an event may have no waiter, so the background thread keeps a clock for each.
+static void fail_if_overdue(shm_endpoint *shm) {
+  mail_waiter late = {.shm = shm};
+  pthread_mutex_lock(&shm->mail.lock);
+  double now = clock_seconds();
+  for (transfer_batch *batch = shm->mail.batches; batch; batch = batch->next) {
+    if (!batch->event) continue;
+    uint64_t records = batch_progress(&shm->mail, batch);
+    bool moved = records != batch->progress || batch->looked_at == 0;
+    // A longer gap than a second means that this process was stopped too.
+    batch->stalled_seconds = moved ? 0 : batch->stalled_seconds + fmin(now - batch->looked_at, 1);
+    batch->progress = records;
+    batch->looked_at = now;
+    if (batch->stalled_seconds >= shm->timeout) late.batch = batch;
+  }
+  pthread_mutex_unlock(&shm->mail.lock);
+  if (!late.batch) return;
+  text missing = {0};
+  describe(&late, &missing);
+  if (missing.length)
+    shm_fail(shm, FAIL(COT_TIMEOUT, "timed out after %g s: %s", shm->timeout, missing.chars));
+}
+
+// A failure completes the batch, which ends the wait.
+static cot_status check(void *context) {
+  mail_waiter *waiter = context;
+  mailbox_pump(waiter->shm, waiter->batch ? PUMP_CAREFUL : PUMP_BACKGROUND, NULL);
+  summon_full_channels(waiter->shm);
+  if (!waiter->batch) fail_if_overdue(waiter->shm);
+  return COT_OK;
 }
 
 static bool claim_warning(void *context) {
@@ -166,7 +195,7 @@ void mail_advance(shm_endpoint *shm, transfer_batch *batch, double seconds) {
   if (isinf(seconds)) {
     wait_with_deadline(&waiter);
   } else if (seconds > 0) {
-    waiter.gives_up_at = (double)clock_nanoseconds() * 1e-9 + seconds;
+    waiter.gives_up_at = clock_seconds() + seconds;
     wait_until(&for_event, &waiter, (wait_limits){seconds, shm->base.crowded});
   } else {
     mailbox_pump(shm, PUMP_QUICK, NULL);

@@ -50,8 +50,7 @@ static cot_status check_process(void) {
 
 cot_status cot_device_cuda_count(int *out) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = 0;
+  TRY(CLEAR_OUTPUT(out));
   pthread_once(&once, load_once);
   TRY(failure_raise(&driver.outcome));
   TRY(check_process());
@@ -82,8 +81,7 @@ static cot_status open_device(cuda_device *device, int ordinal) {
 }
 
 cot_status cot_device_cuda(int ordinal, cot_device **out) {
-  if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
-  *out = NULL;
+  TRY(CLEAR_OUTPUT(out));
   int count;
   TRY(cot_device_cuda_count(&count));
   if (ordinal < 0 || ordinal >= count)

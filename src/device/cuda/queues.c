@@ -26,8 +26,8 @@ static void close_queue(cot_device *device, void *queue) {
   cuda_leave(COT_OK);
 }
 
-// A wait captures the record that it was issued after, so an event may be recorded again while some are
-// queued.
+// A wait captures the record that it was issued after,
+// so an event may be recorded again while some are queued.
 static void recycle(cot_device *base, void *marker) {
   cuda_device *device = cuda_of(base);
   pthread_mutex_lock(&device->lock);

@@ -44,8 +44,11 @@ static void run_large_trials(const trial_site *site) {
   size_t size = (size_t)cot_comm_size(site->comm);
   for (operation op = OP_ALL_REDUCE; op <= OP_PERMUTE; op++) {
     bool blocks = op >= OP_ALL_GATHER && op <= OP_RAGGED_ALL_TO_ALL;
-    trial test = {
-        .seed = op, .op = op, .dtype = COT_S64, .count = MOST_BYTES / 8 / (blocks ? size : 1), .exact = true};
+    trial test = {.seed = op,
+                  .op = op,
+                  .dtype = COT_S64,
+                  .count = MOST_BYTES / 8 / (blocks ? size : 1),
+                  .for_gpu = true};
     require_ok(trial_run(site, &test));
     test.means = BY_TRANSFERS;
     for (; op == OP_RAGGED_ALL_TO_ALL && test.seed < op + 3; test.seed++) require_ok(trial_run(site, &test));

@@ -88,7 +88,7 @@ void run_trials(const trial_site *site, int count, size_t most_bytes) {
   int size = cot_comm_size(site->comm);
   for (int i = 0; i < (SANITIZED ? count / 3 : count); i++) {
     trial test = trial_draw((uint64_t)size << 32 | (uint64_t)(count + i), size, most_bytes);
-    test.exact = true;
+    test.for_gpu = true;
     // NCCL divides before it adds.
     if (test.reduction == COT_AVG && (size & (size - 1))) test.reduction = COT_SUM;
     require_status(trial_run(site, &test), lacks(site, &test) ? COT_UNSUPPORTED : COT_OK, "");

@@ -1,0 +1,155 @@
+// Recording events on a stream and waiting for them. On a device with queues, that means following the work
+// that the stream has launched.
+#include <math.h>
+
+#include "base/event.h"
+#include "device/mark.h"
+#include "device/stream_state.h"
+
+typedef struct {
+  stream_task *task;
+  void *pointer;
+  mark *after;  // NULL if the device has failed
+} follower;
+
+static cot_status follower_task(void *arguments, const failure *earlier) {
+  follower *self = arguments;
+  cot_stream *completions = stream_running;
+  if (self->after && !earlier) {
+    cot_status status = mark_wait(self->after, NULL, NULL, INFINITY);
+    if (status != COT_OK) stream_stick(completions, status);
+  } else if (self->after && !completions->stuck) {
+    completions->stuck = !mark_wait_briefly(self->after);
+  }
+  mark_release(self->after);
+  return self->task(&self->pointer, stream_failure(completions));
+}
+
+// Takes over `next.after`.
+static void hand_over(cot_stream *stream, follower next) {
+  cot_status status = stream_watch(stream, follower_task, &next, sizeof next);
+  if (status == COT_OK) return;
+  stream_stick(stream, status);
+  mark_release(next.after);
+  next.task(&next.pointer, &stream->sticky);
+}
+
+static mark *mark_launched(cot_stream *stream) {
+  mark *launched;
+  cot_status status = mark_record(stream->device, stream->native, &launched);
+  if (status != COT_OK) stream_stick(stream, status);
+  return launched;
+}
+
+static cot_status hand_over_task(void *arguments, const failure *earlier) {
+  (void)earlier;
+  follower next = *(follower *)arguments;
+  next.after = mark_launched(stream_running);
+  hand_over(stream_running, next);
+  return COT_OK;
+}
+
+cot_status stream_enqueue_beside(cot_stream *stream, stream_task *task, void *pointer) {
+  if (!stream || !stream->completions) return stream_enqueue(stream, task, &pointer, sizeof pointer);
+  return stream_enqueue(stream, hand_over_task, &(follower){task, pointer, NULL}, sizeof(follower));
+}
+
+static cot_status record_task(void *arguments, const failure *earlier) {
+  event_complete(*(cot_event **)arguments, earlier ? earlier->status : COT_OK,
+                 earlier ? earlier->message : NULL);
+  return COT_OK;
+}
+
+const failure *stream_settle(cot_stream *stream) {
+  if (!stream->completions) return NULL;
+  cot_event *settled;
+  cot_status status = event_create(NULL, 0, &settled);
+  if (status == COT_OK) {
+    hand_over(stream, (follower){record_task, settled, mark_launched(stream)});
+    status = cot_event_wait(settled);
+    cot_event_release(settled);
+  }
+  if (status != COT_OK) stream_stick(stream, status);
+  return stream_failure(stream);
+}
+
+const failure *stream_settle_unless_on(const cot_device *device) {
+  return stream_running->device == device ? NULL : stream_settle(stream_running);
+}
+
+// An event of a device with queues is "recorded" once its storage holds a mark, and done only later.
+static _Atomic(mark *) *recording(cot_event *event) { return event_storage(event); }
+
+static void release_recording(cot_event *event) { mark_release(atomic_load(recording(event))); }
+
+static const event_driver recorded_driver = {.release = release_recording};
+
+static cot_status record_on_device_task(void *arguments, const failure *earlier) {
+  cot_event *event = *(cot_event **)arguments;
+  mark *launched = mark_launched(stream_running);
+  if (launched && !earlier) {
+    atomic_store(recording(event), mark_retain(launched));
+    bell_ring(&event->completed);
+  }
+  hand_over(stream_running, (follower){record_task, event, launched});
+  return COT_OK;
+}
+
+cot_status cot_stream_record(cot_stream *stream, cot_event **out) {
+  TRY(CLEAR_OUTPUT(out));
+  bool on_device = stream && stream->completions;
+  TRY(event_create(on_device ? &recorded_driver : NULL, on_device ? sizeof(mark *) : 0, out));
+  if (on_device) atomic_init(recording(*out), NULL);
+  cot_status status =
+      stream_enqueue(stream, on_device ? record_on_device_task : record_task, out, sizeof(cot_event *));
+  if (status != COT_OK) {
+    event_discard(*out);
+    *out = NULL;
+  }
+  return status;
+}
+
+static bell *not_recorded(void *context) {
+  cot_event *event = context;
+  return event_is_done(event) || atomic_load(recording(event)) ? NULL : &event->completed;
+}
+
+static stream_task wait_task;
+
+// Has the device do the waiting, and the completions learn the outcome.
+// False if the host must wait after all.
+static bool wait_on_device(cot_stream *stream, cot_event *event) {
+  if (!stream->completions || event->driver != &recorded_driver) return false;
+  wait_until(&(wait_kind){.pending = not_recorded}, event, (wait_limits){.timeout = INFINITY});
+  return !event_is_done(event) &&
+         mark_follow(atomic_load(recording(event)), stream->device, stream->native) == COT_OK &&
+         stream_watch(stream, wait_task, &event, sizeof(cot_event *)) == COT_OK;
+}
+
+static cot_status wait_task(void *arguments, const failure *earlier) {
+  cot_event *event = *(cot_event **)arguments;
+  if (!earlier && wait_on_device(stream_running, event)) return COT_OK;
+  cot_status status = earlier ? COT_OK : cot_event_wait(event);
+  cot_event_release(event);
+  return status;
+}
+
+cot_status cot_stream_wait_event(cot_stream *stream, cot_event *event) {
+  TRY(event_check(event, "event"));
+  cot_event_retain(event);
+  cot_status status = stream_enqueue(stream, wait_task, &event, sizeof(cot_event *));
+  if (status != COT_OK) cot_event_release(event);
+  return status;
+}
+
+cot_status cot_stream_synchronize(cot_stream *stream) {
+  TRY(stream_check(stream));
+  if (stream_running && (stream == stream_running || stream->completions == stream_running)) {
+    return FAIL(COT_INVALID_ARGUMENT, "a stream's own host function or callback cannot wait for it to drain");
+  }
+  cot_event *drained;
+  TRY(cot_stream_record(stream, &drained));
+  cot_status status = cot_event_wait(drained);
+  cot_event_release(drained);
+  return status;
+}
