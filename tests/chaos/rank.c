@@ -2,8 +2,8 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "chaos/chaos.h"
-#include "comm/comm.h"
 #include "support/conformance.h"
+#include "support/peek.h"
 
 enum { MOST_BYTES = 1 << 19 };
 
@@ -143,6 +143,9 @@ void chaos_rank(job_rank *job_side) {
   pthread_t aborter = job_start_helper(&self.job, abort_on_request);
   for (uint64_t generation = 0;; generation++) {
     self.shared_seed = plan->seed + (generation << 32);
+    if (self.job.comm->endpoint->backend == &shm_backend && self.shared_seed % 3 == 0 &&
+        self.job.comm->size > 2)
+      peek_form_teams(self.job.comm, 2 + (int)(generation % 2));
     self.site = (trial_site){.comm = self.job.comm, .call_began = &self.call_began};
     require_ok(cot_stream_create(NULL, &self.site.stream));
     cot_status status = work(&self);

@@ -3,13 +3,13 @@
 
 #include <stdlib.h>
 
-#include "backends/shm/shm.h"
-#include "comm/comm.h"
+#include "support/peek.h"
 
 typedef struct {
   const char *backend;
   int trials;
   size_t most_bytes;
+  int team_size;
 } campaign;
 
 static trial_site open_site(job_rank *self, size_t most_bytes) {
@@ -29,6 +29,7 @@ static void close_site(trial_site *site) {
 static void run_random_trials(job_rank *self) {
   const campaign *plan = self->argument;
   trial_site site = open_site(self, plan->most_bytes);
+  if (plan->team_size) peek_form_teams(self->comm, plan->team_size);
   for (int i = 0; i < plan->trials; i++) {
     trial test = trial_draw((uint64_t)self->size << 32 | (uint64_t)i, self->size, plan->most_bytes);
     require_ok(trial_run(&site, &test));
@@ -41,7 +42,7 @@ static void on_every_backend(int size, int threads, int trials, size_t most_byte
     // tests/gpu runs the same trials on the others.
     if (!(backend_list[i]->abilities & COT_ABILITY_HOST_MEMORY)) continue;
     if (backend_list[i]->abilities & COT_ABILITY_MANY_HOSTS) continue;  // across_hosts has those
-    campaign plan = {cot_backend_name(i), SANITIZED ? trials / 4 + 1 : trials, most_bytes};
+    campaign plan = {cot_backend_name(i), SANITIZED ? trials / 4 + 1 : trials, most_bytes, 0};
     job_run((job){.size = size, .threads = threads, .unjoined = true, .argument = &plan}, run_random_trials);
   }
 }
@@ -72,7 +73,7 @@ static void many_ranks(void **state) {
 }
 
 static void on_hosts(const char *name, const char *hosts, int threads, int trials, size_t most_bytes) {
-  campaign plan = {name, SANITIZED ? trials / 10 + 1 : trials, most_bytes};
+  campaign plan = {name, SANITIZED ? trials / 10 + 1 : trials, most_bytes, 0};
   job_run((job){.size = (int)strlen(hosts) * threads,
                 .threads = threads,
                 .hosts = hosts,
@@ -99,8 +100,8 @@ static void across_hosts(void **state) {
 static void run_around_thresholds(job_rank *self) {
   enum { MOST_BYTES = 1 << 20 };
   trial_site site = open_site(self, MOST_BYTES);
-  shm_endpoint *shm = (shm_endpoint *)self->comm->endpoint;
-  shm->tuned = tuning_for(&shm->group, false);
+  shm_endpoint *shm = peek_endpoint(self->comm);
+  shm->tuned = tuning_for(&shm->group, false, ((const campaign *)self->argument)->team_size);
   shm->tuned.direct_chunk_bytes = 48 << 10;
   shm->tuned.stream_from = 100 << 10;
   const tuning *tuned = &shm->tuned;
@@ -109,6 +110,8 @@ static void run_around_thresholds(job_rank *self) {
                                ranks * 4,
                                SLOT_PAYLOAD_BYTES / ranks,
                                SLOT_PAYLOAD_BYTES,
+                               PACKED_BYTES,
+                               PACKED_BYTES * ranks,
                                tuned->direct_from,
                                tuned->slice_from,
                                tuned->lane_bytes,
@@ -134,6 +137,18 @@ static void every_threshold_of_shm(void **state) {
   for (int size = 2; size <= 3; size++) {
     job_run((job){.size = size, .unjoined = true, .argument = &plan}, run_around_thresholds);
     job_run((job){.size = size, .threads = size, .unjoined = true, .argument = &plan}, run_around_thresholds);
+  }
+  plan.team_size = 2;
+  job_run((job){.size = 5, .unjoined = true, .argument = &plan}, run_around_thresholds);
+}
+
+// With last teams of every length, and with more teams than a team has members.
+static void teams(void **state) {
+  (void)state;
+  for (int size = 3; size <= 10; size++) {
+    campaign plan = {"shm", SANITIZED ? 40 : 150, size % 3 ? 200 : 1 << 18, size < 6 ? 2 : size < 9 ? 3 : 4};
+    job_run((job){.size = size, .threads = size % 2 ? 1 : size, .unjoined = true, .argument = &plan},
+            run_random_trials);
   }
 }
 
@@ -176,6 +191,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(many_ranks),
       cmocka_unit_test(across_hosts),
       cmocka_unit_test(every_threshold_of_shm),
+      cmocka_unit_test(teams),
       cmocka_unit_test(slots_and_staging_are_not_reused_early),
       cmocka_unit_test(ranks_with_different_instruction_sets_agree),
   };

@@ -15,3 +15,9 @@ static inline member *peek_member(const cot_comm *comm, int rank) {
 static inline void peek_await_call(const cot_comm *comm, int rank, uint64_t number) {
   while (history_current(&peek_member(comm, rank)->calls) != number) sleep_seconds(0.001);
 }
+
+// Makes a few ranks work as many would. All call it, between the same two collectives.
+static inline void peek_form_teams(const cot_comm *comm, int team_size) {
+  shm_endpoint *shm = peek_endpoint(comm);
+  shm->tuned = tuning_for(&shm->group, shm->base.crowded, team_size);
+}

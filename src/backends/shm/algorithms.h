@@ -5,6 +5,10 @@
 
 cot_status shm_exchange(shm_endpoint *shm, const collective *call);
 
+// For ranks in teams.
+bool shm_packs(const shm_endpoint *shm, const collective *call);
+cot_status shm_packed(shm_endpoint *shm, const collective *call);
+
 // These two run under direct_run.
 direct_algorithm shm_reduce_sliced;
 direct_algorithm shm_ragged;

@@ -2,29 +2,43 @@
 
 #include <math.h>
 
+typedef enum {
+  INPUT_NONE,       // peers need nothing from the rank
+  INPUT_STAGED,     // the rank copies it into staging, a chunk each step
+  INPUT_ADDRESSED,  // all ranks are threads of one process, and the slot's `input.offset` is its address
+  INPUT_SYMMETRIC,  // it lies in a shared file
+} input_kind;
+
+// A tally's flags have a bit for each kind of input that some rank has, and this one.
+enum { SOME_UNREPEATABLE = 1 << (INPUT_SYMMETRIC + 1) };
+
+static void read_flags(direct_mode *mode) {
+  mode->all = !(mode->flags & 1 << INPUT_STAGED);
+  mode->any = mode->flags & (1 << INPUT_ADDRESSED | 1 << INPUT_SYMMETRIC);
+}
+
 void direct_offer(shm_endpoint *shm, direct_mode *mode, const char *input, size_t bytes, bool stable) {
-  input_place place = {.kind = input ? INPUT_STAGED : INPUT_NONE};
+  slot *draft = step_draft(shm);
+  input_kind kind = input ? INPUT_STAGED : INPUT_NONE;
   bool in_place = input && stable && !mode->forbidden;
   if (in_place && shm->one_process) {
-    place = (input_place){.kind = INPUT_ADDRESSED, .at.offset = (uintptr_t)input};
-  } else if (in_place) {
-    mapping *map = mapping_containing(input, bytes);
-    if (map)
-      place = (input_place){.kind = INPUT_SYMMETRIC,
-                            .at = {map->key.file, map->key.offset + (uint64_t)(input - map->base)}};
-    shm->views[shm->rank].pinned = map;
+    kind = INPUT_ADDRESSED;
+    draft->input.offset = (uintptr_t)input;
+  } else if (in_place && (mode->own = mapping_containing(input, bytes))) {
+    kind = INPUT_SYMMETRIC;
+    draft->input =
+        (mapping_key){mode->own->key.file, mode->own->key.offset + (uint64_t)(input - mode->own->base)};
   }
-  place.repeatable = mode->repeatable;
-  step_draft(shm)->input = place;
-  mode->offered = mode->any = place.kind >= INPUT_ADDRESSED;
-  mode->all = place.kind != INPUT_STAGED;
-  mode->symmetric = place.kind == INPUT_SYMMETRIC;
+  draft->input_kind = kind;
+  draft->flags = mode->flags = (uint8_t)(1 << kind | (mode->repeatable ? 0 : SOME_UNREPEATABLE));
+  read_flags(mode);
+  mode->offered = mode->any;
 }
 
 // Inputs usually lie in one allocation, and one reference then keeps it mapped for all of them.
-static const char *reach(peer_view *view, const input_place *place, mapping **last) {
-  if (!*last || !mapping_holds(*last, place->at)) *last = view->pinned = mapping_find(place->at);
-  return *last ? (*last)->base + (place->at.offset - (*last)->key.offset) : NULL;
+static const char *reach(peer_view *view, mapping_key input, mapping **last) {
+  if (!*last || !mapping_holds(*last, input)) *last = view->pinned = mapping_find(input);
+  return *last ? (*last)->base + (input.offset - (*last)->key.offset) : NULL;
 }
 
 static cot_status vote(shm_endpoint *shm, direct_mode *mode) {
@@ -34,39 +48,44 @@ static cot_status vote(shm_endpoint *shm, direct_mode *mode) {
   return COT_OK;
 }
 
-cot_status direct_resolve(shm_endpoint *shm, direct_mode *mode) {
-  mapping *last = shm->views[shm->rank].pinned;
-  bool out_of_reach = false;
-  for (int peer = 0; peer < shm->size; peer++) {
+// Returns whether all could be reached.
+static bool view_inputs(shm_endpoint *shm, const direct_mode *mode) {
+  mapping *last = mode->own;
+  for (int peer = mode->first; peer < mode->end; peer++) {
     if (peer == shm->rank) continue;
-    const input_place *place = &step_slot(shm, peer)->input;
+    const slot *theirs = step_slot(shm, peer);
     peer_view *view = &shm->views[peer];
-    mode->repeatable &= place->repeatable;
-    mode->all &= place->kind != INPUT_STAGED;
-    mode->any |= place->kind >= INPUT_ADDRESSED;
-    if (place->kind == INPUT_ADDRESSED)
-      view->input = (const char *)(uintptr_t)place->at.offset;  // NOLINT(performance-no-int-to-ptr)
-    if (place->kind != INPUT_SYMMETRIC) continue;
-    mode->symmetric = true;
-    view->input = reach(view, place, &last);
-    out_of_reach |= !view->input;
+    if (theirs->input_kind == INPUT_ADDRESSED)
+      view->input = (const char *)(uintptr_t)theirs->input.offset;  // NOLINT(performance-no-int-to-ptr)
+    if (theirs->input_kind == INPUT_SYMMETRIC && !(view->input = reach(view, theirs->input, &last)))
+      return false;
   }
+  return true;
+}
+
+cot_status direct_resolve(shm_endpoint *shm, direct_mode *mode, int first, int end) {
+  mode->flags = step_total(shm, (slot_tally){.flags = mode->flags}).flags;
+  read_flags(mode);
+  if (!mode->any) return COT_OK;
+  mode->first = first;
+  mode->end = end;
   // A rank may have freed its share of an allocation, or never have had one. If the call can simply be made
   // again, saying so can wait for the closing step; otherwise all must know before anything is overwritten.
-  mode->refused = out_of_reach;
-  mode->votes_late = mode->all && mode->repeatable;
-  return mode->symmetric && !mode->votes_late ? vote(shm, mode) : COT_OK;
+  mode->refused = !view_inputs(shm, mode);
+  mode->votes_late = mode->all && !(mode->flags & SOME_UNREPEATABLE);
+  return mode->flags & 1 << INPUT_SYMMETRIC && !mode->votes_late ? vote(shm, mode) : COT_OK;
 }
 
 static void beat(shm_endpoint *shm, memory_order order) {
   atomic_fetch_add_explicit(&shm->group.self->pulse, 1, order);
 }
 
-cot_status direct_begin_chunk(shm_endpoint *shm, const direct_mode *mode) {
+cot_status direct_begin_chunk(shm_endpoint *shm, direct_mode *mode) {
   if (!mode->any) return COT_OK;
   // Either an owner that fails sees the odd pulse in local_reader, or we see its failure here.
   beat(shm, memory_order_seq_cst);
-  cot_status status = step_check_group(shm);
+  // A long call may take no step for a while, and must not miss a death meanwhile.
+  cot_status status = mode->all && mode->chunks++ ? step_check_group(shm) : group_status(&shm->group);
   if (status != COT_OK) direct_end_chunk(shm, mode);
   return status;
 }
@@ -100,7 +119,8 @@ static cot_status finish(shm_endpoint *shm, direct_mode *mode, cot_status status
     bell_ring(&shm->group.self->stepped);
     if (mode->offered) wait_until(&(wait_kind){.pending = local_reader}, shm, (wait_limits){INFINITY, true});
   }
-  for (int rank = 0; rank < shm->size; rank++) {
+  mapping_release(mode->own);
+  for (int rank = mode->first; rank < mode->end; rank++) {
     mapping_release(shm->views[rank].pinned);
     shm->views[rank] = (peer_view){0};
   }

@@ -131,7 +131,7 @@ static cot_status exchange_in_chunks(shm_endpoint *shm, const collective *call, 
     if (offset > 0 && steps) step_publish(shm);
     deliver_own(shm, call, &way, offset, bytes, streaming);
     if (steps) TRY(offset == 0 ? verify(shm, call, &way) : step_wait(shm));
-    if (offset == 0) TRY(direct_resolve(shm, mode));
+    if (offset == 0) TRY(direct_resolve(shm, mode, way.first, way.end));
     if (offset == 0 && mode->all) staging_unused(shm);
     if (mode->refused) break;
     find_sources(shm, call, &way, offset);
@@ -145,7 +145,7 @@ static cot_status exchange_in_chunks(shm_endpoint *shm, const collective *call, 
 cot_status shm_exchange(shm_endpoint *shm, const collective *call) {
   route way = route_of(call, shm->rank, shm->size);
   size_t input_bytes = way.per_peer ? (size_t)shm->size * call->bytes : call->bytes;
-  if (input_bytes <= SLOT_PAYLOAD_BYTES) return exchange_in_slot(shm, call, &way, input_bytes);
+  if (input_bytes <= shm->tuned.slot_bytes) return exchange_in_slot(shm, call, &way, input_bytes);
   if (call->bytes < shm->tuned.direct_from && call->bytes <= staged_chunk(shm, &way)) {
     return exchange_in_one_shot(shm, call, &way);
   }

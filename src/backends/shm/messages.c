@@ -36,7 +36,7 @@ static void count_record(mailbox *box) {
 }
 
 static bool streams(const shm_endpoint *shm, const transfer *message) {
-  return message->bytes >= shm->tuned.stream_from / 2;
+  return tuning_streams(&shm->tuned, message->bytes);
 }
 
 static inline char *parcel_address(const peer_link *link, int parcel) {

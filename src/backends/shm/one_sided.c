@@ -63,7 +63,7 @@ cot_status one_sided_locate(endpoint *self, const char *name, const void *memory
 
 ALWAYS_INLINE void move(const shm_endpoint *shm, thread_memory *known, const remote_access *access, char *dst,
                         const char *src) {
-  bool streaming = access->bytes >= shm->tuned.stream_from / 2;
+  bool streaming = tuning_streams(&shm->tuned, access->bytes);
   if (access->peer == shm->rank) {
     memmove(dst, src, access->bytes);
   } else if (access->kind == ACCESS_GET || streaming) {

@@ -19,8 +19,6 @@ COLD cot_status pairing_explain(shm_endpoint *shm, const collective *call);
 
 // Follows the opening step, in which this rank published `balance`.
 static inline cot_status pairing_check(shm_endpoint *shm, const collective *call, uint64_t balance) {
-  for (int peer = 0; peer < shm->size; peer++) {
-    if (peer != shm->rank) balance += step_slot(shm, peer)->balance;
-  }
-  return LIKELY(balance == 0) ? COT_OK : pairing_explain(shm, call);
+  return LIKELY(step_total(shm, (slot_tally){.balance = balance}).balance == 0) ? COT_OK
+                                                                                : pairing_explain(shm, call);
 }

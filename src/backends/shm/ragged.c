@@ -42,7 +42,8 @@ static void stage(shm_endpoint *shm, const collective *call, size_t element, siz
 // A rank whose input is read in place uses its lanes to say where each block starts.
 static void stage_offsets(shm_endpoint *shm, const collective *call) {
   for (int to = 0; to < shm->size; to++) {
-    if (to != shm->rank) *(size_t *)staging_lane(shm, shm->rank, to) = call->ragged.send_offsets[to];
+    if (to != shm->rank && call->ragged.send_counts[to])
+      *(size_t *)staging_lane(shm, shm->rank, to) = call->ragged.send_offsets[to];
   }
 }
 
@@ -57,14 +58,11 @@ static cot_status open_call(shm_endpoint *shm, const collective *call, direct_mo
     stage(shm, call, element, 0);
   }
   step_draft(shm)->balance = found->balance;
-  step_draft(shm)->longest_block = found->longest_block;
+  step_draft(shm)->most = found->longest_block;
   TRY(step_open(shm, call));
   TRY(pairing_check(shm, call, found->balance));
-  for (int peer = 0; peer < shm->size; peer++) {
-    if (peer != shm->rank)
-      found->longest_block = max_size(found->longest_block, step_slot(shm, peer)->longest_block);
-  }
-  TRY(direct_resolve(shm, mode));
+  found->longest_block = step_total(shm, (slot_tally){.most = found->longest_block}).most;
+  TRY(direct_resolve(shm, mode, 0, shm->size));
   for (int from = 0; from < shm->size; from++) {
     if (!shm->views[from].input || call->ragged.recv_counts[from] == 0) continue;
     shm->views[from].input += *(const size_t *)staging_lane(shm, from, shm->rank) * element;

@@ -74,7 +74,7 @@ static cot_status set_up(shm_endpoint *shm, const invitation *invited) {
   shm->slots[1] = (slot *)(group->common_area + ring_bytes);
   shm->doors = group->common_area + 2 * ring_bytes;
   shm->timeout = invited->limits.timeout;
-  shm->tuned = tuning_for(group, shm->base.crowded);
+  shm->tuned = tuning_for(group, shm->base.crowded, tuning_team_size(invited->size));
   shm->one_process = true;
   for (size_t rank = 0; rank < ranks; rank++) {
     shm->one_process &= group->table->members[rank].card.process == group->self->card.process;
@@ -114,6 +114,7 @@ static inline cot_status end_call(shm_endpoint *shm, const collective *call, cot
 static cot_status run(endpoint *self, const collective *call) {
   shm_endpoint *shm = shm_of(self);
   TRY(begin_call(shm, call));
+  if (step_in_teams(shm) && shm_packs(shm, call)) return end_call(shm, call, shm_packed(shm, call));
   bool sliced = call->bytes >= shm->tuned.slice_from && call->bytes < shm->tuned.slice_below &&
                 (call->op == OP_ALL_REDUCE || call->op == OP_REDUCE);
   if (sliced) return end_call(shm, call, direct_run(shm, call, shm_reduce_sliced));

@@ -1,46 +1,19 @@
-// The shared-memory backend: its state, which the files of this folder share. docs/architecture.md explains
-// it.
+// The state of the shared-memory backend, which this folder's files share. See docs/architecture.md.
 #pragma once
 
 #include "backends/backend.h"
 #include "backends/shm/mailbox.h"
-#include "backends/shm/tuning.h"
+#include "backends/shm/slot.h"
 #include "base/trace.h"
 #include "bootstrap/group.h"
 #include "kernels/kernels.h"
 
 extern const backend shm_backend;
 
-typedef enum {
-  INPUT_NONE,       // peers need nothing from the rank
-  INPUT_STAGED,     // the rank copies it into staging, a chunk each step
-  INPUT_ADDRESSED,  // all ranks are threads of one process, and `at.offset` is its address
-  INPUT_SYMMETRIC,  // it lies in a shared file
-} input_kind;
-
-// Where peers find a rank's input.
+// Ranks `first`, `first + stride` and so on, below `end`.
 typedef struct {
-  mapping_key at;
-  input_kind kind;
-  bool repeatable;
-} input_place;
-
-// What a rank says in one step. A tiny call needs nothing else.
-typedef struct {
-  alignas(CACHE_LINE_PAIR) _Atomic uint64_t step;
-  call_signature call;
-  uint64_t balance;  // permutes and ragged calls: hashes of what is sent, less hashes of what is expected
-  union {
-    char payload[SLOT_PAYLOAD_BYTES];
-    uint64_t answer;
-    struct {
-      input_place input;
-      uint64_t longest_block;  // of a ragged call
-    };
-  };
-} slot;
-
-_Static_assert(sizeof(slot) == CACHE_LINE_PAIR, "a slot is one pair of cache lines");
+  int first, end, stride;
+} rank_range;
 
 // A peer's input, for the length of one call.
 typedef struct {
@@ -52,10 +25,10 @@ struct shm_endpoint {
   endpoint base;
   int rank;
   int size;
-  uint64_t step;   // the last that this rank has published
-  uint64_t turn;   // how many steps have used staging
-  slot *slots[2];  // for even and odd steps, each indexed by rank
-  int arrived;     // all ranks below this one have published `step`
+  uint64_t step;       // the last that this rank has published
+  uint64_t turn;       // how many steps have used staging
+  slot *slots[2];      // for even and odd steps, each indexed by rank
+  rank_range awaited;  // whose slots this rank has yet to see
   const collective *call;
   const kernel_table *kernels;
   const void **sources;  // scratch: a pointer for each rank

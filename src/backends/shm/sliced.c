@@ -37,8 +37,7 @@ static void stage_slices(shm_endpoint *shm, const collective *call, const chunk 
   }
 }
 
-static cot_status reduce_own_slice(shm_endpoint *shm, const collective *call, const direct_mode *mode,
-                                   slice own) {
+static cot_status reduce_own_slice(shm_endpoint *shm, const collective *call, direct_mode *mode, slice own) {
   for (int from = 0; from < shm->size; from++) {
     const char *input = from == shm->rank ? call->src : shm->views[from].input;
     shm->sources[from] = input ? input + own.offset : staging_lane(shm, from, shm->rank);
@@ -56,7 +55,7 @@ static void collect_slice(shm_endpoint *shm, const collective *call, const chunk
   if (call->op == OP_REDUCE && shm->rank != call->root) return;
   slice reduced = slice_of(part, from);
   copy_result(shm, call->dst + reduced.offset, staging_block(shm, from), reduced.bytes,
-              call->bytes >= shm->tuned.stream_from / 2);
+              tuning_streams(&shm->tuned, call->bytes));
 }
 
 cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_mode *mode) {
@@ -73,7 +72,7 @@ cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_m
       TRY(part.start == 0 ? step_open(shm, call) : step_take(shm));
     }
     if (part.start == 0) {
-      TRY(direct_resolve(shm, mode));
+      TRY(direct_resolve(shm, mode, 0, shm->size));
       if (mode->refused) return COT_OK;
       if (mode->all) staging_unused(shm);
     }

@@ -22,7 +22,11 @@ cot_status step_check_group(void *context) {
 
 static uint64_t progress(void *context) { return group_pulse(&((shm_endpoint *)context)->group); }
 
-static bool straggling(const void *context, int rank) { return !step_arrived(context, rank); }
+static bool straggling(const void *context, int rank) {
+  const shm_endpoint *shm = context;
+  return rank != shm->rank && !step_published(shm, rank) &&
+         !(step_in_teams(shm) && teams_holding_back(shm, rank));
+}
 
 static void describe(void *context, text *out) {
   shm_endpoint *shm = context;
@@ -45,13 +49,12 @@ cot_status step_wait_for_stragglers(shm_endpoint *shm) {
   return wait_until(&for_step, shm, (wait_limits){shm->call->timeout, shm->base.crowded});
 }
 
-cot_status step_vote(shm_endpoint *shm, uint64_t answer, int *objector) {
-  step_draft(shm)->answer = answer;
+cot_status step_vote(shm_endpoint *shm, bool objects, int *objector) {
+  slot_tally own = {.most = objects ? (uint64_t)(shm->size - shm->rank) : 0};
+  slot_set_tally(step_draft(shm), own);
   TRY(step_take(shm));
-  *objector = COT_NO_RANK;
-  for (int rank = shm->size - 1; rank >= 0; rank--) {
-    if (rank == shm->rank ? answer : step_slot(shm, rank)->answer) *objector = rank;
-  }
+  int most = (int)step_total(shm, own).most;
+  *objector = most ? shm->size - most : COT_NO_RANK;
   return COT_OK;
 }
 
@@ -72,23 +75,25 @@ static void describe_side(const shm_endpoint *shm, int rank, uint64_t number, te
   call_describe(published, out);
 }
 
-cot_status step_explain_mismatch(const shm_endpoint *shm) {
+cot_status step_mismatch(const shm_endpoint *shm, int lower, int higher) {
   enum { QUOTED_CALLS = 3 };
-  // All ranks name the same pair: rank 0, and the first that differs from it.
-  const call_signature *first = &step_slot(shm, 0)->call;
-  int peer = 1;
-  while (call_equal(first, &step_slot(shm, peer)->call)) peer++;
-  uint64_t number = min_size(first->number, step_slot(shm, peer)->call.number);
+  uint64_t number = min_size(step_slot(shm, lower)->call.number, step_slot(shm, higher)->call.number);
   text message = {0};
   text_append(&message, "call %" PRIu64 ": ", number);
-  describe_side(shm, 0, number, &message);
+  describe_side(shm, lower, number, &message);
   text_append(&message, ", ");
-  describe_side(shm, peer, number, &message);
+  describe_side(shm, higher, number, &message);
   call_signature earlier;
-  const history *calls = &shm->group.table->members[peer].calls;
+  const history *calls = &shm->group.table->members[higher].calls;
   if (history_find(calls, number, &earlier)) {
-    text_append(&message, "; before that, rank %d had called ", member_name(shm->group.table, peer));
+    text_append(&message, "; before that, rank %d had called ", member_name(shm->group.table, higher));
     history_quote(calls, number, QUOTED_CALLS, &message);
   }
   return FAIL(COT_MISMATCH, "%s", message.chars);
+}
+
+cot_status step_first_mismatch(const shm_endpoint *shm) {
+  int peer = 1;
+  while (call_equal(&step_slot(shm, 0)->call, &step_slot(shm, peer)->call)) peer++;
+  return step_mismatch(shm, 0, peer);
 }

@@ -1,10 +1,13 @@
-// The one way in which ranks synchronise. In a step, each publishes its slot and waits for everyone else's.
+// The one way in which ranks synchronise. In a step, each publishes its slot and waits for everyone else's:
+// by reading them all or, among many ranks, by way of teams.h.
 //
-// A rank that has seen all slots of step s knows that all ranks are done with step s - 1. So two slots, and
-// two turns of staging, can be reused with no other handshake. tests/model/slots.pml checks this.
+// A rank that has finished step s knows that all ranks are done with step s - 1. So two slots, and two turns
+// of staging, can be reused with no other handshake. tests/model/slots.pml checks this.
 #pragma once
 
-#include "backends/shm/shm.h"
+#include "backends/shm/teams.h"
+
+static inline bool step_in_teams(const shm_endpoint *shm) { return UNLIKELY(shm->tuned.team_size); }
 
 // This rank's slot for the next step. Once published it is not read back: a peer's read may have taken the
 // line.
@@ -12,32 +15,35 @@ static inline slot *step_draft(const shm_endpoint *shm) {
   return &shm->slots[(shm->step + 1) % 2][shm->rank];
 }
 
-// A peer's slot for the current step.
+// The slots of the current step.
+static inline slot *step_own_slot(const shm_endpoint *shm) { return &shm->slots[shm->step % 2][shm->rank]; }
 static inline const slot *step_slot(const shm_endpoint *shm, int peer) {
   return &shm->slots[shm->step % 2][peer];
 }
 
+static inline void step_release(shm_endpoint *shm) {
+  // Pairs with the acquire in step_published; it covers the slot, this rank's staging and its input.
+  atomic_store_explicit(&step_own_slot(shm)->step, shm->step, memory_order_release);
+}
+
+static inline bool step_published(const shm_endpoint *shm, int peer) {
+  return atomic_load_explicit(&step_slot(shm, peer)->step, memory_order_acquire) == shm->step;
+}
+
+// Begins the next step, with the draft as this rank's slot.
 static inline void step_publish(shm_endpoint *shm) {
-  slot *own = step_draft(shm);
-  shm->arrived = 0;
-  // Pairs with the acquire in step_arrived; it covers the slot, this rank's staging and its input.
-  atomic_store_explicit(&own->step, ++shm->step, memory_order_release);
+  shm->step++;
+  if (!step_in_teams(shm) || !teams_leads(shm, shm->rank)) step_release(shm);
   atomic_store_explicit(&shm->group.self->step, shm->step, memory_order_relaxed);
-}
-
-static inline bool step_arrived(const shm_endpoint *shm, int peer) {
-  return peer == shm->rank ||
-         atomic_load_explicit(&step_slot(shm, peer)->step, memory_order_acquire) == shm->step;
-}
-
-static inline bool step_complete(shm_endpoint *shm) {
-  while (shm->arrived < shm->size && step_arrived(shm, shm->arrived)) shm->arrived++;
-  return shm->arrived == shm->size;
 }
 
 static inline bell *step_first_straggler(void *context) {
   shm_endpoint *shm = context;
-  return step_complete(shm) ? NULL : &shm->group.table->members[shm->arrived].stepped;
+  for (rank_range *left = &shm->awaited; left->first < left->end; left->first += left->stride) {
+    if (left->first != shm->rank && !step_published(shm, left->first))
+      return &shm->group.table->members[left->first].stepped;
+  }
+  return NULL;
 }
 
 // Given the endpoint, in a call that it has not finished: the group's failure, or the loss of any rank.
@@ -45,15 +51,29 @@ cot_status step_check_group(void *context);
 
 cot_status step_wait_for_stragglers(shm_endpoint *shm);
 
-// Follows step_publish.
-static inline cot_status step_wait(shm_endpoint *shm) {
+// Waits for the slots of these ranks.
+static inline cot_status step_await(shm_endpoint *shm, rank_range ranks) {
+  shm->awaited = ranks;
+  return shm_spins(shm) && wait_spin(step_first_straggler, shm) ? COT_OK : step_wait_for_stragglers(shm);
+}
+
+// The same, as the end of a step: this rank has released its slot, and has yet to ring for it.
+static inline cot_status step_await_ringing(shm_endpoint *shm, rank_range ranks) {
+  shm->awaited = ranks;
   // Looking first lets the reads of the peers' slots overlap the store that the bell's fence waits for.
-  bool complete = step_complete(shm);
+  bool complete = !step_first_straggler(shm);
   bell_ring(&shm->group.self->stepped);
-  if (!complete && !(shm_spins(shm) && wait_spin(step_first_straggler, shm)))
-    TRY(step_wait_for_stragglers(shm));
+  if (!complete) TRY(step_await(shm, shm->awaited));
   prefetch_for_writing(step_draft(shm));
   return COT_OK;
+}
+
+// Follows step_publish.
+static inline cot_status step_wait(shm_endpoint *shm) {
+  if (!step_in_teams(shm)) return step_await_ringing(shm, (rank_range){0, shm->size, 1});
+  TRY(teams_hear_members(shm));
+  TRY(teams_hear_leaders(shm));
+  return teams_hear_all(shm);
 }
 
 static inline cot_status step_take(shm_endpoint *shm) {
@@ -61,8 +81,20 @@ static inline cot_status step_take(shm_endpoint *shm) {
   return step_wait(shm);
 }
 
-// Fails with COT_MISMATCH, naming two ranks whose slots differ, and their calls.
-COLD cot_status step_explain_mismatch(const shm_endpoint *shm);
+// All ranks' tallies in the step just taken, given this rank's. Parts that nobody set have no meaning.
+ALWAYS_INLINE slot_tally step_total(const shm_endpoint *shm, slot_tally own) {
+  if (step_in_teams(shm)) return slot_read_tally(step_slot(shm, 0));
+  for (int peer = 0; peer < shm->size; peer++) {
+    if (peer != shm->rank) own = tally_merge(own, slot_read_tally(step_slot(shm, peer)));
+  }
+  return own;
+}
+
+// Fails with COT_MISMATCH, naming these two ranks and the calls in their slots.
+COLD cot_status step_mismatch(const shm_endpoint *shm, int lower, int higher);
+
+// The same for rank 0 and the first that differs from it, so that all ranks name one pair.
+COLD cot_status step_first_mismatch(const shm_endpoint *shm);
 
 // The first step of every call proves that all ranks are making the same one. These are its two halves.
 static inline void step_publish_call(shm_endpoint *shm, const collective *call) {
@@ -72,9 +104,10 @@ static inline void step_publish_call(shm_endpoint *shm, const collective *call) 
 
 static inline cot_status step_verify_call(shm_endpoint *shm, const collective *call) {
   TRY(step_wait(shm));
+  if (step_in_teams(shm)) return COT_OK;
   for (int peer = 0; peer < shm->size; peer++) {
     if (peer != shm->rank && UNLIKELY(!call_equal(&step_slot(shm, peer)->call, &call->signature))) {
-      return step_explain_mismatch(shm);
+      return step_first_mismatch(shm);
     }
   }
   return COT_OK;
@@ -85,6 +118,5 @@ static inline cot_status step_open(shm_endpoint *shm, const collective *call) {
   return step_verify_call(shm, call);
 }
 
-// A step in which each rank gives a number. `*objector` gets the lowest rank whose number is not 0, or
-// COT_NO_RANK.
-cot_status step_vote(shm_endpoint *shm, uint64_t answer, int *objector);
+// A step in which any rank may object. `*objector` gets the lowest that does, or COT_NO_RANK.
+cot_status step_vote(shm_endpoint *shm, bool objects, int *objector);

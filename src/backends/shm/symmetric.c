@@ -63,7 +63,7 @@ static cot_status agree(shm_endpoint *shm, cot_status status, failure *refusal) 
                     FAIL(status, "alloc failed on rank %d: %s", shm->group.self->name, cot_last_error()));
   }
   int objector = COT_NO_RANK;
-  TRY(step_vote(shm, status, &objector));
+  TRY(step_vote(shm, status != COT_OK, &objector));
   if (objector != COT_NO_RANK) *refusal = *(const failure *)staging_block(shm, objector);
   return COT_OK;
 }

@@ -10,7 +10,13 @@ static size_t whole_lines(size_t bytes) { return bytes / CACHE_LINE_PAIR * CACHE
 
 size_t tuning_row_bytes(int size) { return size == 1 ? 64 * KIB : size <= 16 ? 256 * KIB : 512 * KIB; }
 
-tuning tuning_for(const host_group *group, bool crowded) {
+// A step in teams goes from core to core three times in a row, which only many ranks repay. Sizes are
+// multiples of eight, since as many cores often share a cache.
+int tuning_team_size(int size) {
+  return size <= 16 ? 0 : size <= 64 ? 8 : size <= 256 ? 16 : size <= 1024 ? 32 : 64;
+}
+
+tuning tuning_for(const host_group *group, bool crowded, int team_size) {
   size_t ranks = (size_t)group->size;
   size_t peers = max_size(ranks - 1, 1);
   size_t level2 = SIZE_MAX;
@@ -25,13 +31,15 @@ tuning tuning_for(const host_group *group, bool crowded) {
   // costs a context switch, and fewer steps matter more than the cache.
   size_t chunk = crowded ? row : whole_lines(clamp(level2 / 16, 32 * KIB, row));
   tuning tuned = {
+      .team_size = team_size,
+      .slot_bytes = team_size ? PACKED_BYTES : SLOT_PAYLOAD_BYTES,
       .row_bytes = row,
       .chunk_bytes = chunk,
       .lane_bytes = whole_lines(min_size(max_size(chunk / peers, 16 * KIB), row / peers)),
       .direct_from = crowded ? 128 * KIB : 16 * KIB,
       .direct_chunk_bytes = 1024 * KIB,
       // Slicing takes one more step, and saves each rank reading all of its peers' inputs.
-      .slice_from = max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
+      .slice_from = team_size ? PACKED_BYTES * ranks : max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
       .slice_below = SIZE_MAX,
       // Just past the last-level cache, enough still hits for ordinary stores to win.
       .stream_from = level3 / 4 * 7 / ranks + 1,

@@ -6,8 +6,13 @@
 // What is left of a slot's first cache line. A second line would cost more than staging does.
 enum { SLOT_PAYLOAD_BYTES = 24 };
 
+// In teams, blocks up to this size are packed; larger ones fill enough of the lines that they lie in.
+enum { PACKED_BYTES = 16 };
+
 // All ranks derive the same values.
 typedef struct {
+  int team_size;              // or 0, if every rank reads every slot
+  size_t slot_bytes;          // inputs up to this size travel in the slot
   size_t row_bytes;           // staging for one rank and turn
   size_t chunk_bytes;         // moved in one step, when all peers read the same block
   size_t lane_bytes;          // moved in one step to each peer, when each has a block of its own
@@ -20,7 +25,14 @@ typedef struct {
 
 size_t tuning_row_bytes(int size);
 
-tuning tuning_for(const host_group *group, bool crowded);
+int tuning_team_size(int size);
+
+tuning tuning_for(const host_group *group, bool crowded, int team_size);
+
+// For a result that is copied or reduced from as many bytes.
+static inline bool tuning_streams(const tuning *tuned, size_t bytes) {
+  return 2 * bytes >= tuned->stream_from;
+}
 
 // A channel's ring of bytes. A large one is faster, but N ranks may come to have N * N of them.
 static inline size_t tuning_ring_bytes(int size) {
