@@ -10,6 +10,7 @@
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
 #   make compare-hosts  race Open MPI and Gloo between two network namespaces; needs root
+#   make traffic    count the cache lines and bytes of a call, for 2 to 256 ranks
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
 #   make install    install under PREFIX, through sudo if need be
 
@@ -30,7 +31,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 tidy = xargs -n 4 -P $(JOBS) clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics
 
-.PHONY: all run test chaos gpu-check lint fuzz compare compare-hosts install clean frameworks configure-tests require-tests
+.PHONY: all run test chaos gpu-check lint fuzz traffic compare compare-hosts install clean frameworks configure-tests require-tests
 .PHONY: site test-python test-oldest test-newest
 
 all:
@@ -94,6 +95,10 @@ compare: all $(VENV)/installed
 compare-hosts: all $(VENV)/installed
 	@bash scripts/require hosts
 	@$(VENV)/bin/python benchmarks/compare_hosts.py --build=$(BUILD) $(ARGS)
+
+traffic: configure-tests $(VENV)/installed
+	cmake --build $(BUILD) --target traffic
+	@$(VENV)/bin/python benchmarks/count_traffic.py --build=$(BUILD)
 
 fuzz:
 	@bash scripts/require build test fuzz

@@ -4,6 +4,8 @@ function(add_benchmark name)
 endfunction()
 
 add_benchmark(race_coterie race.c entrant_coterie.c)
+add_benchmark(race_floor race.c entrant_floor.c $<TARGET_OBJECTS:coterie_objects>)
+target_link_libraries(race_floor PRIVATE coterie_objects)
 add_benchmark(setup_coterie setup.c)
 add_benchmark(device_coterie device.c)
 target_link_libraries(race_coterie PRIVATE coterie)

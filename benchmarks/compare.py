@@ -5,17 +5,20 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
+import chart
 import tables
 from entrants import ENTRANTS, ROOT, Entrant, launch, prepare, say
 from placement import Sample, by_placement
+from tables import Times
 
 KIB, MIB = 1 << 10, 1 << 20
 OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "permute")
+NARROW = ("all_reduce_bf16", "all_reduce_f16")
 GRID = (8, KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB)
 BETWEEN = (
     *(24, 64, 136, 256, 520, 2056, 4 * KIB, 8200, 24_000, 32 * KIB, 65_544, 128 * KIB),
@@ -23,6 +26,8 @@ BETWEEN = (
 )
 TRIPS = (8, 64, 256, *(KIB * 4**power for power in range(9)))
 PEERS = ("openmpi", "ucc", "mpich", "impi")
+FLOORS = ("floor", "floor-alloc")
+CHARTED = ("coterie", "coterie-alloc", "floor")
 SETUP_RANKS = 8
 
 
@@ -37,9 +42,13 @@ class Suite:
 
 
 SUITES = {
-    "malloc": Suite("Two ranks, malloc buffers", 2, GRID, ("coterie", *PEERS)),
-    "alloc": Suite("Two ranks, cot_alloc buffers", 2, GRID, ("coterie-alloc", *PEERS)),
+    "malloc": Suite("Two ranks, malloc buffers", 2, GRID, ("coterie", "floor", *PEERS)),
+    "alloc": Suite("Two ranks, cot_alloc buffers", 2, GRID, ("coterie-alloc", "floor-alloc", *PEERS)),
     "crowded": Suite("Four ranks on two cores", 4, GRID, ("coterie", "openmpi")),
+    "crowded-8": Suite("Eight ranks on two cores", 8, GRID, ("coterie", "openmpi")),
+    "narrow": Suite(
+        "Two ranks, 16-bit floats", 2, GRID, ("coterie", "coterie-alloc"), ("all_reduce", *NARROW)
+    ),
     "between": Suite("Two ranks, sizes off the grid", 2, BETWEEN, ("coterie", "coterie-alloc", *PEERS)),
     "ping-pong": Suite("A round trip of send and receive", 2, TRIPS, ("coterie", *PEERS), ("ping_pong",)),
     "put": Suite(
@@ -152,6 +161,22 @@ def parse_sizes(text: str) -> tuple[int, ...]:
     return tuple(sorted(sizes))
 
 
+def titled(times: Mapping[str, Times], names: Iterable[str]) -> dict[str, Times]:
+    return {ENTRANTS[name].title: times[name] for name in names if name in times}
+
+
+def save_chart(samples: Mapping[str, Sequence[Sample]], file: Path) -> None:
+    """Draws the placement of the cores in which most cells could be compared."""
+    placements = by_placement(samples)
+    if not placements:
+        return
+    place, times = max(placements.items(), key=lambda item: len(item[1]["coterie"]))
+    peers = list(titled(times, PEERS).values())
+    leads = {title: tables.leads(own, peers) for title, own in titled(times, CHARTED).items()}
+    file.write_text(chart.draw(f"Times as fast as the fastest MPI: two processes{place}", leads), "utf-8")
+    say(f"The chart is in {file}")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     operations = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.operations))
@@ -162,6 +187,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--passes", type=int, default=7, help="turns for each entrant (default: 7)")
     parser.add_argument("--seconds", type=float, default=0.01, help="to sample a cell for (default: 0.01)")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
+    parser.add_argument("--chart", type=Path, help="where to draw the grid's leads (default: BUILD/lead.svg)")
     arguments = parser.parse_args()
     if arguments.passes < 1:
         parser.error("--passes must be at least 1")
@@ -204,9 +230,14 @@ def main() -> None:
         if suite_heats and not placements:
             print(f"\n## {title}\n\nThe cores moved, so no cell can be compared. Try more --passes.")
         for place, times in placements.items():
-            ours = {ENTRANTS[name].title: cells for name, cells in times.items() if name not in PEERS}
-            peers = {ENTRANTS[name].title: cells for name, cells in times.items() if name in PEERS}
-            print(f"\n## {title}{place}\n\n{tables.report(ours, peers)}")
+            ours = titled(times, (name for name in times if name not in PEERS + FLOORS))
+            report = tables.report(ours, titled(times, PEERS), titled(times, FLOORS))
+            print(f"\n## {title}{place}\n\n{report}")
+    grid = {
+        heat.entrant: results[heat] for key in ("malloc", "alloc") for heat in plan.get(SUITES[key].title, [])
+    }
+    if "coterie" in grid and grid.keys() & PEERS:
+        save_chart(grid, arguments.chart or race.build / "lead.svg")
     if "setup" in arguments.suites:
         print(f"\n## Set-up\n\n{race.setup_table(arguments.passes)}")
 

@@ -1,18 +1,21 @@
-// What race.c needs from a library. entrant_coterie.c and entrant_mpi.c each provide it, and exit on failure.
+// What race.c needs from a library. Each entrant_*.c provides it, and exits on failure.
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
-// The last two are a round trip between two ranks: rank 1 gives its input once it has rank 0's.
 typedef enum {
   ALL_REDUCE,
   ALL_GATHER,
   REDUCE_SCATTER,
   ALL_TO_ALL,
   PERMUTE,
+  // A round trip between two ranks: rank 1 gives its input once it has rank 0's.
   PING_PONG,
   PUT_SIGNAL,
+  // Each float of the buffers is two 16-bit elements.
+  ALL_REDUCE_BF16,
+  ALL_REDUCE_F16,
   OPERATION_COUNT
 } operation;
 
@@ -26,6 +29,7 @@ typedef struct {
   size_t count;  // one rank's block, for the operations that have blocks
 } call;
 
+// NULL where the library lacks the operation.
 extern void (*const entrant_calls[OPERATION_COUNT])(const call *);
 
 // Returns the library's name and version.

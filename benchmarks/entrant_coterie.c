@@ -16,6 +16,14 @@ static void all_reduce(const call *c) {
   require(cot_all_reduce(comm, c->src, c->dst, c->count, COT_F32, COT_SUM, NULL));
 }
 
+static void all_reduce_bf16(const call *c) {
+  require(cot_all_reduce(comm, c->src, c->dst, 2 * c->count, COT_BF16, COT_SUM, NULL));
+}
+
+static void all_reduce_f16(const call *c) {
+  require(cot_all_reduce(comm, c->src, c->dst, 2 * c->count, COT_F16, COT_SUM, NULL));
+}
+
 static void all_gather(const call *c) {
   require(cot_all_gather(comm, c->src, c->dst, c->count, COT_F32, NULL));
 }
@@ -47,9 +55,15 @@ static void put_signal(const call *c) {
 }
 
 void (*const entrant_calls[OPERATION_COUNT])(const call *) = {
-    [ALL_REDUCE] = all_reduce, [ALL_GATHER] = all_gather, [REDUCE_SCATTER] = reduce_scatter,
-    [ALL_TO_ALL] = all_to_all, [PERMUTE] = permute,       [PING_PONG] = ping_pong,
+    [ALL_REDUCE] = all_reduce,
+    [ALL_GATHER] = all_gather,
+    [REDUCE_SCATTER] = reduce_scatter,
+    [ALL_TO_ALL] = all_to_all,
+    [PERMUTE] = permute,
+    [PING_PONG] = ping_pong,
     [PUT_SIGNAL] = put_signal,
+    [ALL_REDUCE_BF16] = all_reduce_bf16,
+    [ALL_REDUCE_F16] = all_reduce_f16,
 };
 
 const char *entrant_start(int *rank, int *size) {

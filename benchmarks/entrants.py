@@ -56,6 +56,8 @@ def intel_transport() -> dict[str, str]:
 ENTRANTS = {
     "coterie": Entrant("Coterie", "Coterie", "race_coterie"),
     "coterie-alloc": Entrant("Coterie, cot_alloc", "Coterie", "race_coterie", memory="symmetric"),
+    "floor": Entrant("Floor", "Floor", "race_floor"),
+    "floor-alloc": Entrant("Floor, shared", "Floor", "race_floor", memory="symmetric"),
     "openmpi": open_mpi("Open MPI", pml="ob1", btl="self,sm"),
     "ucc": open_mpi(
         "Open MPI + UCC",

@@ -40,6 +40,8 @@ static const struct {
     [PERMUTE] = {"permute", false, false, from_previous},
     [PING_PONG] = {"ping_pong", false, false, from_previous},
     [PUT_SIGNAL] = {"put_signal", false, false, from_previous},
+    [ALL_REDUCE_BF16] = {"all_reduce_bf16", false, false, from_all},
+    [ALL_REDUCE_F16] = {"all_reduce_f16", false, false, from_all},
 };
 
 static uint32_t round_number;
@@ -63,17 +65,44 @@ static bool block_is_right(const call *c, int block, origin from) {
   return !wrong;
 }
 
+// Two equal 16-bit elements. `value` is a whole number from 1 to 256, which both types hold exactly.
+static uint32_t halves(operation op, uint32_t value) {
+  float exact = (float)(int32_t)value;
+  uint32_t bits;
+  memcpy(&bits, &exact, sizeof bits);
+  return (op == ALL_REDUCE_BF16 ? bits >> 16 : (bits >> 13) - ((127 - 15) << 10)) * 0x10001;
+}
+
+static uint32_t small_pattern(uint32_t index) { return ((index + round_number) * 0x9e3779b1 >> 28) + 1; }
+
+static void write_halves(operation op, void *src, uint32_t count, int rank) {
+  for (uint32_t i = 0; i < count; i++) ((uint32_t *)src)[i] = halves(op, small_pattern(i) + rank);
+}
+
+static bool halves_are_right(operation op, const call *c) {
+  uint32_t ranks = c->size * (c->size - 1) / 2;
+  uint32_t wrong = 0;
+  for (uint32_t i = 0; i < (uint32_t)c->count; i++)
+    wrong |= ((const uint32_t *)c->dst)[i] ^ halves(op, c->size * small_pattern(i) + ranks);
+  return !wrong;
+}
+
 static int64_t time_one_call(operation op, const call *c, float *src) {
   void (*run)(const call *) = entrant_calls[op];
   round_number += 7919;
-  write_input(src, c->count * (operations[op].src_blocks ? c->size : 1), c->rank);
+  bool narrow = op == ALL_REDUCE_BF16 || op == ALL_REDUCE_F16;
+  if (narrow) {
+    write_halves(op, src, c->count, c->rank);
+  } else {
+    write_input(src, c->count * (operations[op].src_blocks ? c->size : 1), c->rank);
+  }
   lineup_start();
   int64_t start = timing_now();
   run(c);
   int64_t elapsed = timing_now() - start;
   lineup_max(0);  // or our checking would take a core, or memory bandwidth, from a rank still in the call
   for (int block = 0; block < (operations[op].dst_blocks ? c->size : 1); block++) {
-    if (!block_is_right(c, block, operations[op].origin(c, block))) {
+    if (!(narrow ? halves_are_right(op, c) : block_is_right(c, block, operations[op].origin(c, block)))) {
       errx(EXIT_FAILURE, "%s of %zu elements is wrong on rank %d", operations[op].name, c->count, c->rank);
     }
   }
@@ -124,9 +153,9 @@ static operation parse_cell(char *cell, size_t *bytes) {
   *bytes = cell ? strtoull(cell, NULL, 10) : 0;
   if (!*bytes || *bytes > (size_t)1 << 32) errx(EXIT_FAILURE, "%s needs a size from 1 byte to 4 GiB", name);
   for (operation op = 0; op < OPERATION_COUNT; op++) {
-    if (strcmp(name, operations[op].name) == 0) return op;
+    if (entrant_calls[op] && strcmp(name, operations[op].name) == 0) return op;
   }
-  errx(EXIT_FAILURE, "unknown operation '%s'", name);
+  errx(EXIT_FAILURE, "this entrant has no operation '%s'", name);
 }
 
 int main(int argc, char **argv) {

@@ -52,14 +52,33 @@ def by_size(corner: str, cells: Mapping[Cell, str]) -> str:
     return table([corner, *operations], rows)
 
 
-def report(ours: Mapping[str, Times], peers: Mapping[str, Times]) -> str:
-    """Tables for one suite. Both arguments map an entrant's title to its times."""
-    everyone = {**ours, **peers}
-    if not (ours and peers):
-        return "\n\n".join(
-            by_size(f"{title}, µs", {cell: microseconds(time) for cell, time in times.items()})
-            for title, times in everyone.items()
+def ratios(corner: str, times: Times, base: Times) -> str:
+    return by_size(corner, {cell: f"{time / base[cell]:.2f}" for cell, time in times.items()})
+
+
+def times_alone(title: str, times: Times) -> str:
+    """The first operation's variants, such as all_reduce_f16, are also set against it."""
+    first = min(times)[0]
+    texts = {
+        (operation, size): microseconds(time)
+        + (
+            f" ({time / times[first, size]:.2f}x)"
+            if operation.startswith(f"{first}_") and (first, size) in times
+            else ""
         )
+        for (operation, size), time in times.items()
+    }
+    return by_size(f"{title}, µs", texts)
+
+
+def report(
+    ours: Mapping[str, Times], peers: Mapping[str, Times], floors: Mapping[str, Times] | None = None
+) -> str:
+    """Tables for one suite. Each argument maps an entrant's title to its times."""
+    floors = floors or {}
+    everyone = {**ours, **floors, **peers}
+    if not (ours and (peers or floors)):
+        return "\n\n".join(times_alone(title, times) for title, times in everyone.items())
     cells = sorted(next(iter(ours.values())))
     rows = [
         [operation, size_name(size), *(microseconds(times[operation, size]) for times in everyone.values())]
@@ -67,7 +86,12 @@ def report(ours: Mapping[str, Times], peers: Mapping[str, Times]) -> str:
     ]
     parts = [table(["Time, µs", "Size", *everyone], rows)]
     for title, times in ours.items():
-        lead = leads(times, list(peers.values()))
-        parts.append(by_size("Lead", {cell: f"{value:.2f}" for cell, value in lead.items()}))
-        parts.append(lead_summary(title, lead))
+        parts += [ratios("Over the floor", times, floor) for floor in floors.values()]
+        if peers:
+            lead = leads(times, list(peers.values()))
+            parts.append(by_size("Lead", {cell: f"{value:.2f}" for cell, value in lead.items()}))
+            parts.append(lead_summary(title, lead))
+    parts += [
+        lead_summary(title, leads(times, list(peers.values()))) for title, times in floors.items() if peers
+    ]
     return "\n\n".join(parts)

@@ -146,7 +146,8 @@ cot_status shm_exchange(shm_endpoint *shm, const collective *call) {
   route way = route_of(call, shm->rank, shm->size);
   size_t input_bytes = way.per_peer ? (size_t)shm->size * call->bytes : call->bytes;
   if (input_bytes <= shm->tuned.slot_bytes) return exchange_in_slot(shm, call, &way, input_bytes);
-  if (call->bytes < shm->tuned.direct_from && call->bytes <= staged_chunk(shm, &way)) {
+  size_t offered_bytes = way.per_peer ? input_bytes - call->bytes : input_bytes;
+  if (offered_bytes < shm->tuned.direct_from && call->bytes <= staged_chunk(shm, &way)) {
     return exchange_in_one_shot(shm, call, &way);
   }
   return direct_run(shm, call, exchange_in_chunks);

@@ -29,6 +29,7 @@ struct shm_endpoint {
   uint64_t turn;       // how many steps have used staging
   slot *slots[2];      // for even and odd steps, each indexed by rank
   rank_range awaited;  // whose slots this rank has yet to see
+  slot_tally heard;    // by a leader, in this step
   const collective *call;
   const kernel_table *kernels;
   const void **sources;  // scratch: a pointer for each rank

@@ -13,29 +13,35 @@ static rank_range other_leaders(const shm_endpoint *shm) {
 // Calls are compared in every step: one that opens no call leaves an earlier one, on which all agreed.
 static cot_status hear(shm_endpoint *shm, rank_range ranks) {
   TRY(step_await(shm, ranks));
-  slot *own = step_own_slot(shm);
-  slot_tally total = slot_read_tally(own);
+  const slot *own = step_own_slot(shm);
   for (int peer = ranks.first; peer < ranks.end; peer += ranks.stride) {
     const slot *theirs = step_slot(shm, peer);
     if (UNLIKELY(!call_equal(&theirs->call, &own->call))) return step_mismatch(shm, shm->rank, peer);
-    total = tally_merge(total, slot_read_tally(theirs));
+    shm->heard = tally_merge(shm->heard, slot_read_tally(theirs));
   }
-  slot_set_tally(own, total);
   return COT_OK;
 }
 
+// The tally is written only now, since each write takes the line from all that are polling it.
+static void pass_on(shm_endpoint *shm) {
+  slot_set_tally(step_own_slot(shm), shm->heard);
+  step_release(shm);
+}
+
 cot_status teams_hear_members(shm_endpoint *shm) {
-  return teams_leads(shm, shm->rank) ? hear(shm, members_of(shm, shm->rank)) : COT_OK;
+  if (!teams_leads(shm, shm->rank)) return COT_OK;
+  shm->heard = slot_read_tally(step_own_slot(shm));
+  return hear(shm, members_of(shm, shm->rank));
 }
 
 cot_status teams_hear_leaders(shm_endpoint *shm) {
   if (shm->rank == 0) return hear(shm, other_leaders(shm));
-  if (teams_leads(shm, shm->rank)) step_release(shm);
+  if (teams_leads(shm, shm->rank)) pass_on(shm);
   return COT_OK;
 }
 
 cot_status teams_hear_all(shm_endpoint *shm) {
-  if (shm->rank == 0) step_release(shm);
+  if (shm->rank == 0) pass_on(shm);
   return step_await_ringing(shm, (rank_range){0, 1, 1});
 }
 
