@@ -63,10 +63,45 @@ def test_page(page, installed, tmp_path):
         return run("bash", "-o", "pipefail", "-c", command, **options).stdout
 
     text = page.read_text()
-    for target in re.findall(r"\]\(([\w./-]+)[#)]", text):
-        assert (page.parent / target).exists(), f"broken link to {target}"
     for language, body in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
         if language == "c":
             check_c(body, shell, tmp_path)
         elif language == "console":
             check_console(body, shell)
+
+
+def unknown_names(text):
+    """Those of Coterie's names in `text`, and fields such as `cot_thunk.kind`, that the headers lack."""
+    released = (ROOT / "include/interface.txt").read_text()
+    known = set(re.findall(r"\w+", released + (ROOT / "include/coterie/api.h").read_text()))
+    known |= set(re.findall(r"^field (\S+):", released, re.MULTILINE))
+    names = set(re.findall(r"\b(?:cot_\w+(?:\.\w+)?|COT_\w+)", text))
+    return {name for name in names - known if not name.endswith("_")}  # such as COT_THUNK_*
+
+
+def test_a_wrong_name_is_noticed():
+    text = "cot_send or cot_sned, `cot_thunk.kind`, `cot_thunk.knid`, COT_OK, COT_FINE. See cot_fail."
+    assert unknown_names(text) == {"cot_sned", "cot_thunk.knid", "COT_FINE"}
+
+
+def test_names_exist():
+    for path in [*PAGES, *ROOT.glob("include/coterie/*.h")]:
+        assert not unknown_names(path.read_text()), path
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"](docs/{page.name})" not in readme] == []
