@@ -16,4 +16,11 @@ COT_API bool cot_cancel_triggered(const cot_cancel *cancel);
 // Drops the caller's reference; communicators hold their own. NULL is ignored. Never blocks; any thread.
 COT_API void cot_cancel_release(cot_cancel *cancel);
 
+typedef void cot_wait_callback(void *context);
+
+// Has this thread run `callback` about every 20 ms while it sleeps in a call, until this is called with NULL.
+// That is where an interpreter runs its signal handlers. To end the wait, the callback aborts the
+// communicator or triggers the token; it makes no other call that the waiting one excludes. Never blocks.
+COT_API void cot_on_long_wait(cot_wait_callback *callback, void *context);
+
 #endif

@@ -1,5 +1,6 @@
 #include "base/wait.h"
 
+#include <coterie/cancel.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <math.h>
@@ -80,13 +81,31 @@ static cot_status check_deadline(const wait_kind *kind, void *context, double ti
   return COT_OK;
 }
 
+static _Thread_local struct {
+  cot_wait_callback *callback;
+  void *context;
+} long_wait;
+
+void cot_on_long_wait(cot_wait_callback *callback, void *context) {
+  long_wait.callback = callback;
+  long_wait.context = context;
+}
+
+static void report_long_wait(int64_t *last_report) {
+  if (!long_wait.callback || clock_nanoseconds() - *last_report < TICK_MILLISECONDS * 1000000L) return;
+  long_wait.callback(long_wait.context);
+  *last_report = clock_nanoseconds();
+}
+
 static int sleep_milliseconds(const wait_kind *kind, double seconds_left) {
-  if (isinf(seconds_left) && !kind->check && !kind->claim_warning && !kind->sleep) return IDLE_MILLISECONDS;
+  bool watchful = kind->check || kind->claim_warning || kind->sleep || long_wait.callback;
+  if (isinf(seconds_left) && !watchful) return IDLE_MILLISECONDS;
   return seconds_left * 1000 < TICK_MILLISECONDS ? (int)(seconds_left * 1000) + 1 : TICK_MILLISECONDS;
 }
 
 static COLD cot_status wait_asleep(const wait_kind *kind, void *context, double timeout) {
   stall_clock stall = {.last_look = clock_nanoseconds()};
+  int64_t last_report = stall.last_look;
   for (bell *awaited; (awaited = kind->pending(context));) {
     uint32_t word = 0;
     if (!kind->sleep) {
@@ -106,6 +125,7 @@ static COLD cot_status wait_asleep(const wait_kind *kind, void *context, double 
     } else {
       bell_sleep(awaited, word, milliseconds);
     }
+    report_long_wait(&last_report);
   }
   return COT_OK;
 }
