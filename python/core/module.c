@@ -1,12 +1,28 @@
 // The extension module coterie._core.
-#include <Python.h>
-#include <coterie/coterie.h>
+#include "array.h"
+#include "call.h"
+#include "courier.h"
+#include "errors.h"
+#include "span.h"
+#include "view_buffer.h"
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "coterie._core", .m_size = -1};
+static PyObject *clique_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+  cot_clique_id id;
+  if (!check_status(cot_clique_id_create(&id))) return NULL;
+  return PyBytes_FromStringAndSize((const char *)id.bytes, sizeof id.bytes);
+}
 
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
+  static PyMethodDef functions[] = {
+      {"clique_id", clique_id, METH_NOARGS, "A fresh secret that names one group and lets its holders join."},
+      {0}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "coterie._core", .m_size = -1,
+                                   .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  if (module && PyModule_AddStringConstant(module, "version", cot_version()) < 0) Py_CLEAR(module);
+  bool ready = module && errors_init() && courier_init() && view_buffer_init() && span_init(module) &&
+               array_init(module) && event_init(module) && stream_init(module) && comm_init(module) &&
+               PyModule_AddStringConstant(module, "version", cot_version()) == 0;
+  if (!ready) Py_CLEAR(module);
   return module;
 }

@@ -1,5 +1,56 @@
 """Collective communication for threads and processes."""
 
-from coterie._core import version as __version__
+import os
 
-__all__ = ["__version__"]
+from coterie._core import Array, Comm, Event, Stream, clique_id
+from coterie._core import version as __version__
+from coterie._enums import ANY_RANK, NO_COLOR, NO_RANK, Comparison, Direction, DType, Reduction, SignalOp
+from coterie._errors import (
+    CancelledError,
+    Error,
+    ExcludedError,
+    InvalidArgumentError,
+    MismatchError,
+    NotFoundError,
+    OutOfMemoryError,
+    PeerLostError,
+    SystemCallError,
+    TimeoutError,
+    UnsupportedError,
+)
+from coterie._store import Store
+
+__all__ = [
+    "ANY_RANK",
+    "NO_COLOR",
+    "NO_RANK",
+    "Array",
+    "CancelledError",
+    "Comm",
+    "Comparison",
+    "DType",
+    "Direction",
+    "Error",
+    "Event",
+    "ExcludedError",
+    "InvalidArgumentError",
+    "MismatchError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "PeerLostError",
+    "Reduction",
+    "SignalOp",
+    "Store",
+    "Stream",
+    "SystemCallError",
+    "TimeoutError",
+    "UnsupportedError",
+    "__version__",
+    "clique_id",
+    "prefix",
+]
+
+
+def prefix() -> str:
+    """The folder that holds the C library's bin/, include/ and lib/."""
+    return os.path.dirname(os.path.abspath(__file__))

@@ -5,12 +5,14 @@ import signal
 import sys
 from typing import NoReturn
 
+from coterie import prefix
+
 
 def main() -> NoReturn:
     # Python ignores these, and the command and its ranks would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    command = os.path.join(os.path.dirname(__file__), "bin", "coterie")
+    command = os.path.join(prefix(), "bin", "coterie")
     os.execv(command, [command, *sys.argv[1:]])
 
 

@@ -1,0 +1,57 @@
+// The way of every call that moves data: read the arrays, run or queue it, and keep them for as long as
+// needed.
+#pragma once
+
+#include "comm.h"
+#include "event.h"
+#include "stream.h"
+
+enum { MOST_BLOCKING_OPERANDS = 3 };
+
+typedef enum {
+  CALL_COLLECTIVE,  // these two block unless they have a stream
+  CALL_INDEPENDENT,
+  CALL_STARTED,  // never blocks, and its body sets the event's handle
+} call_kind;
+
+typedef struct {
+  Comm *comm;
+  call_kind kind;
+  Stream *stream;  // or NULL
+  Event *event;    // holds the operands, unless the call blocks
+  size_t operand_count;
+  operand own[MOST_BLOCKING_OPERANDS];
+} call;
+
+// Makes the library's call. It may run without the GIL.
+typedef cot_status call_body(cot_comm *comm, const void *context, cot_stream *stream);
+
+// `stream` may be None. Whatever the result, the caller calls call_end.
+bool call_begin(call *self, Comm *comm, call_kind kind, PyObject *stream, size_t most_operands);
+
+operand *call_read(call *self, PyObject *array, const char *name, bool writes);
+
+static inline bool call_read_elements(call *self, PyObject *array, const char *name, bool writes,
+                                      elements *out) {
+  operand *read = call_read(self, array, name, writes);
+  if (read) *out = read->held.items;
+  return read;
+}
+
+bool call_run(call *self, call_body *body, const void *context);
+
+// Returns the event of a CALL_STARTED, None for the other kinds, or NULL unless `succeeded`.
+PyObject *call_end(call *self, bool succeeded);
+
+// Refuses the call unless `larger` has `blocks` times the elements of `smaller`.
+bool check_blocks(const char *larger_name, const elements *larger, const char *smaller_name,
+                  const elements *smaller, int blocks);
+bool check_dtypes(const elements *src, const elements *dst);
+
+// Has a collective that was refused here count as a call, as those that the library refuses do; otherwise the
+// peers would pair theirs with this rank's next. `body` is a call that the library refuses.
+void call_count_refusal(Comm *comm, call_body *body, const void *context);
+
+// A method of Comm that is one row of a table.
+#define DEFINE_METHOD(name, run, row) \
+  static PyObject *name(Comm *comm, FASTCALL_PARAMETERS) { return run(row, comm, FASTCALL_ARGUMENTS); }

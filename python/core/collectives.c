@@ -1,0 +1,239 @@
+// The collectives, which one table describes.
+#include "arguments.h"
+#include "call.h"
+#include "errors.h"
+
+typedef enum {
+  BARRIER,
+  ALL_REDUCE,
+  REDUCE,
+  BROADCAST,
+  ALL_GATHER,
+  GATHER,
+  SCATTER,
+  REDUCE_SCATTER,
+  ALL_TO_ALL,
+  RAGGED_ALL_TO_ALL,
+  PERMUTE,
+} operation;
+
+enum {
+  REDUCES = 1,
+  ROOT_READS = 2,   // only the root uses src
+  ROOT_WRITES = 4,  // only the root uses dst
+  SRC_BLOCKS = 8,   // src has a block for each rank
+  DST_BLOCKS = 16,
+};
+
+// The parameters are src and dst, then the op and the root or else the lists, and last the stream.
+static const struct {
+  parameters wanted;
+  unsigned traits;
+} operations[] = {
+    [BARRIER] = {{"barrier", 0, 0, {"stream"}}, 0},
+    [ALL_REDUCE] = {{"all_reduce", 1, 3, {"src", "dst", "op", "stream"}}, REDUCES},
+    [REDUCE] = {{"reduce", 1, 4, {"src", "dst", "op", "root", "stream"}}, REDUCES | ROOT_WRITES},
+    [BROADCAST] = {{"broadcast", 1, 3, {"src", "dst", "root", "stream"}}, ROOT_READS},
+    [ALL_GATHER] = {{"all_gather", 2, 2, {"src", "dst", "stream"}}, DST_BLOCKS},
+    [GATHER] = {{"gather", 2, 3, {"src", "dst", "root", "stream"}}, DST_BLOCKS | ROOT_WRITES},
+    [SCATTER] = {{"scatter", 2, 3, {"src", "dst", "root", "stream"}}, SRC_BLOCKS | ROOT_READS},
+    [REDUCE_SCATTER] = {{"reduce_scatter", 2, 3, {"src", "dst", "op", "stream"}}, SRC_BLOCKS | REDUCES},
+    [ALL_TO_ALL] = {{"all_to_all", 1, 2, {"src", "dst", "stream"}}, SRC_BLOCKS | DST_BLOCKS},
+    [RAGGED_ALL_TO_ALL] = {{"ragged_all_to_all",
+                            6,
+                            6,
+                            {"src", "dst", "send_counts", "send_offsets", "recv_counts", "recv_offsets",
+                             "stream"}},
+                           0},
+    [PERMUTE] = {{"permute", 4, 4, {"src", "dst", "source", "targets", "stream"}}, 0},
+};
+
+enum { RAGGED_LISTS = 4 };
+
+typedef struct {
+  operation op;
+  elements src;
+  elements dst;
+  size_t count;
+  cot_dtype dtype;
+  int reduction;
+  int rank;            // the root, or a permute's source
+  void *lists;         // a ragged call's, end to end, or a permute's targets
+  size_t list_length;  // of each
+} collective;
+
+static cot_status invoke(cot_comm *comm, const void *context, cot_stream *stream) {
+  const collective *it = context;
+  const void *src = it->src.data;
+  void *dst = it->dst.data;
+  const size_t *lists = it->lists;
+  size_t length = it->list_length;
+  switch (it->op) {
+    case BARRIER:
+      return cot_barrier(comm, stream);
+    case ALL_REDUCE:
+      return cot_all_reduce(comm, src, dst, it->count, it->dtype, it->reduction, stream);
+    case REDUCE:
+      return cot_reduce(comm, src, dst, it->count, it->dtype, it->reduction, it->rank, stream);
+    case BROADCAST:
+      return cot_broadcast(comm, src, dst, it->count, it->dtype, it->rank, stream);
+    case ALL_GATHER:
+      return cot_all_gather(comm, src, dst, it->count, it->dtype, stream);
+    case GATHER:
+      return cot_gather(comm, src, dst, it->count, it->dtype, it->rank, stream);
+    case SCATTER:
+      return cot_scatter(comm, src, dst, it->count, it->dtype, it->rank, stream);
+    case REDUCE_SCATTER:
+      return cot_reduce_scatter(comm, src, dst, it->count, it->dtype, it->reduction, stream);
+    case ALL_TO_ALL:
+      return cot_all_to_all(comm, src, dst, it->count, it->dtype, stream);
+    case RAGGED_ALL_TO_ALL:
+      return cot_ragged_all_to_all(comm, src, dst, lists, lists + length, lists + 2 * length,
+                                   lists + 3 * length, it->dtype, stream);
+    default:
+      return cot_permute(comm, src, dst, it->count, it->dtype, it->rank, it->lists, length, stream);
+  }
+}
+
+static bool read_arrays(call *self, PyObject *src, PyObject *dst, collective *it) {
+  unsigned traits = operations[it->op].traits;
+  bool reads = !(traits & ROOT_READS) || it->rank == self->comm->rank;
+  bool writes = !(traits & ROOT_WRITES) || it->rank == self->comm->rank;
+  bool same_size = !(traits & SRC_BLOCKS) == !(traits & DST_BLOCKS);
+  if (same_size && (dst == Py_None || dst == src)) {
+    if (!call_read_elements(self, src, "src", writes, &it->src)) return false;
+    it->dst = it->src;
+  } else if ((reads && !call_read_elements(self, src, "src", false, &it->src)) ||
+             (writes && !call_read_elements(self, dst, "dst", true, &it->dst))) {
+    return false;
+  }
+  const elements *block = !writes || (reads && !(traits & SRC_BLOCKS)) ? &it->src : &it->dst;
+  it->count = block->count;
+  it->dtype = block->dtype;
+  if (!reads || !writes) return true;
+  if (!check_dtypes(&it->src, &it->dst)) return false;
+  if (it->op == RAGGED_ALL_TO_ALL) return true;
+
+  int ranks = self->comm->size;
+  if (!same_size && (traits & SRC_BLOCKS)) return check_blocks("src", &it->src, "dst", &it->dst, ranks);
+  if (!check_blocks("dst", &it->dst, "src", &it->src, same_size ? 1 : ranks)) return false;
+  if (it->op != ALL_TO_ALL) return true;
+  it->count /= (size_t)ranks;
+  return it->src.count % (size_t)ranks == 0 ||
+         REFUSE("src has %zu elements, which do not divide among %d ranks", it->src.count, ranks);
+}
+
+static bool read_ragged_list(PyObject *given, const char *name, size_t ranks, size_t *out) {
+  PyObject *items = read_items(given, name);
+  if (!items) return false;
+  bool read = (size_t)PyTuple_Size(items) == ranks ||
+              REFUSE("%s has %zd entries, but there are %zu ranks", name, PyTuple_Size(items), ranks);
+  for (size_t i = 0; read && i < ranks; i++)
+    read = read_size(PyTuple_GetItem(items, (Py_ssize_t)i), name, &out[i]);
+  Py_DECREF(items);
+  return read;
+}
+
+// The offsets follow the counts.
+static bool check_within(const char *name, const elements *array, const size_t *counts, size_t ranks) {
+  for (size_t rank = 0; rank < ranks; rank++) {
+    size_t end = counts[ranks + rank] + counts[rank];
+    if (counts[rank] == 0 || end <= array->count) continue;
+    return REFUSE("%s has %zu elements, but the block for rank %zu ends at %zu", name, array->count, rank,
+                  end);
+  }
+  return true;
+}
+
+static bool read_ragged(PyObject *const *values, size_t ranks, collective *it) {
+  size_t *lists = it->lists = PyMem_Malloc(RAGGED_LISTS * ranks * sizeof *lists);
+  if (!lists) return PyErr_NoMemory();
+  it->list_length = ranks;
+  for (size_t i = 0; i < RAGGED_LISTS; i++) {
+    const char *name = operations[RAGGED_ALL_TO_ALL].wanted.names[2 + i];
+    if (!read_ragged_list(values[2 + i], name, ranks, lists + i * ranks)) return false;
+  }
+  return check_within("src", &it->src, lists, ranks) &&
+         check_within("dst", &it->dst, lists + 2 * ranks, ranks);
+}
+
+static bool read_permute(PyObject *source, PyObject *given_targets, collective *it) {
+  it->rank = COT_NO_RANK;
+  if (!read_optional_int(source, "source", &it->rank)) return false;
+  PyObject *items = read_items(given_targets, "targets");
+  if (!items) return false;
+  it->list_length = (size_t)PyTuple_Size(items);
+  int *targets = it->lists = PyMem_Calloc(it->list_length, sizeof *targets);
+  bool read = targets || PyErr_NoMemory();
+  for (size_t i = 0; read && i < it->list_length; i++)
+    read = read_int(PyTuple_GetItem(items, (Py_ssize_t)i), "a target", &targets[i]);
+  Py_DECREF(items);
+  return read;
+}
+
+static bool read_collective(call *self, PyObject *const *values, collective *it) {
+  if (it->op == BARRIER) return true;
+  unsigned traits = operations[it->op].traits;
+  PyObject *const *next = values + 2;
+  if (traits & REDUCES) {
+    PyObject *op = *next++;
+    if (op != Py_None && !read_enum(op, "op", "a coterie.Reduction", &it->reduction)) return false;
+  }
+  if ((traits & (ROOT_READS | ROOT_WRITES)) && !read_optional_int(*next, "root", &it->rank)) return false;
+  if (!read_arrays(self, values[0], values[1], it)) return false;
+  if (it->op == RAGGED_ALL_TO_ALL) return read_ragged(values, (size_t)self->comm->size, it);
+  return it->op != PERMUTE || read_permute(values[2], values[3], it);
+}
+
+// The library has no way to refuse a barrier, so another collective is counted in its place.
+static PyObject *count_refusal(Comm *comm, operation op) {
+  size_t no_lists = 0;
+  collective refused = {.op = op == BARRIER ? ALL_REDUCE : op, .dtype = (cot_dtype)-1, .lists = &no_lists};
+  call_count_refusal(comm, invoke, &refused);
+  return NULL;
+}
+
+static PyObject *run(operation op, Comm *comm, FASTCALL_PARAMETERS) {
+  const parameters *wanted = &operations[op].wanted;
+  PyObject *values[MOST_PARAMETERS];
+  if (!arguments_parse(wanted, FASTCALL_ARGUMENTS, values)) return count_refusal(comm, op);
+  call self;
+  collective it = {.op = op};
+  bool read = call_begin(&self, comm, CALL_COLLECTIVE, values[wanted->positional], 2) &&
+              read_collective(&self, values, &it);
+  if (!read) count_refusal(comm, op);
+  bool succeeded = read && call_run(&self, invoke, &it);
+  if (it.lists) PyMem_Free(it.lists);
+  return call_end(&self, succeeded);
+}
+
+DEFINE_METHOD(barrier, run, BARRIER)
+DEFINE_METHOD(all_reduce, run, ALL_REDUCE)
+DEFINE_METHOD(reduce, run, REDUCE)
+DEFINE_METHOD(broadcast, run, BROADCAST)
+DEFINE_METHOD(all_gather, run, ALL_GATHER)
+DEFINE_METHOD(gather, run, GATHER)
+DEFINE_METHOD(scatter, run, SCATTER)
+DEFINE_METHOD(reduce_scatter, run, REDUCE_SCATTER)
+DEFINE_METHOD(all_to_all, run, ALL_TO_ALL)
+DEFINE_METHOD(ragged_all_to_all, run, RAGGED_ALL_TO_ALL)
+DEFINE_METHOD(permute, run, PERMUTE)
+
+PyMethodDef collective_methods[] = {
+    FASTCALL_METHOD("barrier", barrier, "Returns once every rank has called it."),
+    FASTCALL_METHOD("all_reduce", all_reduce,
+                    "`dst`, or else `src`, gets the reduction of all ranks' `src`."),
+    FASTCALL_METHOD("reduce", reduce, "As all_reduce, but only the root gets the result."),
+    FASTCALL_METHOD("broadcast", broadcast, "`dst`, or else `src`, gets the root's `src`."),
+    FASTCALL_METHOD("all_gather", all_gather, "Block r of `dst` gets the `src` of rank r."),
+    FASTCALL_METHOD("gather", gather, "As all_gather, but only the root gets the result."),
+    FASTCALL_METHOD("scatter", scatter, "On rank r, `dst` gets block r of the root's `src`."),
+    FASTCALL_METHOD("reduce_scatter", reduce_scatter,
+                    "On rank r, `dst` gets the reduction of block r of `src`."),
+    FASTCALL_METHOD("all_to_all", all_to_all, "On rank r, block s of `dst` gets block r of rank s's `src`."),
+    FASTCALL_METHOD("ragged_all_to_all", ragged_all_to_all,
+                    "all_to_all with a count and an offset, in elements, for each rank."),
+    FASTCALL_METHOD(
+        "permute", permute,
+        "`dst` gets the `src` of `source`, or zeros for None. `targets` name this rank as theirs."),
+    {0}};

@@ -1,0 +1,19 @@
+// Devices, by name.
+#pragma once
+
+#include "binding.h"
+
+enum { HOST = -1 };
+
+// A device is HOST, or else a GPU's ordinal.
+typedef struct {
+  int ordinal;
+  cot_device *handle;
+} device;
+
+static inline device device_host(void) { return (device){HOST, cot_device_host()}; }
+
+// Reads "host", "cpu" or "cuda:N", or an object that prints so. For None, leaves `*out` as it is.
+bool read_optional_device(PyObject *given, device *out);
+
+static inline PyObject *device_name(device of) { return PyUnicode_FromString(cot_device_name(of.handle)); }
