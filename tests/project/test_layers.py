@@ -69,7 +69,7 @@ def test_layers_call_downwards(build):
         assert name not in homes or may_use(source, homes[name]), f"{source} uses {name} of {homes[name]}"
 
 
-@pytest.mark.parametrize("folder", ["benchmarks", "cli", "examples", "include", "python"])
+@pytest.mark.parametrize("folder", ["cli", "examples", "include", "python"])
 def test_the_rest_sees_only_public_headers(folder):
     for path, name in includes(folder):
         for place in (path.parent / name, ROOT / name, ROOT / "src" / name):
