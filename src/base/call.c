@@ -18,7 +18,7 @@ const char *operation_name(operation op) {
 }
 
 void call_describe(const call_signature *call, text *out) {
-  operation op = (operation)(call->kind & 0xff);
+  operation op = call_operation(call);
   const char *dtype = or_unknown(cot_dtype_name((cot_dtype)(call->kind >> 8 & 0xff)));
   text_append(out, "%s(", operation_name(op));
   if (call->kind & CALL_REFUSED) {

@@ -34,6 +34,8 @@ static inline uint64_t call_kind(operation op, cot_dtype dtype, cot_reduction re
   return (uint64_t)op | (uint64_t)dtype << 8 | (uint64_t)reduction << 16 | (uint64_t)root << 32;
 }
 
+static inline operation call_operation(const call_signature *call) { return (operation)(call->kind & 0xff); }
+
 static inline bool call_equal(const call_signature *a, const call_signature *b) {
   return ((a->number ^ b->number) | (a->count ^ b->count) | (a->kind ^ b->kind)) == 0;
 }

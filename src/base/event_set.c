@@ -2,10 +2,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/digest.h"
 #include "base/event.h"
 
 struct cot_event_set {
-  size_t size;
+  size_t count;
   size_t capacity;     // 0, or a power of two
   cot_event **events;  // `capacity` entries, and behind them the table, of twice as many
 };
@@ -20,13 +21,13 @@ cot_status cot_event_set_create(cot_event_set **out) {
 static cot_event **find(const cot_event_set *set, const cot_event *event) {
   cot_event **table = set->events + set->capacity;
   size_t mask = 2 * set->capacity - 1;
-  size_t at = (uintptr_t)event * 0x9e3779b97f4a7c15 >> 32 & mask;
+  size_t at = digest_add(0, (uintptr_t)event) & mask;
   while (table[at] && table[at] != event) at = (at + 1) & mask;
   return &table[at];
 }
 
 static void append(cot_event_set *set, cot_event *event) {
-  set->events[set->size++] = *find(set, event) = event;
+  set->events[set->count++] = *find(set, event) = event;
 }
 
 static cot_status grow(cot_event_set *set) {
@@ -35,7 +36,7 @@ static cot_status grow(cot_event_set *set) {
   cot_event **events = calloc(3 * capacity, sizeof(cot_event *));
   if (!events) return FAIL_ERRNO(ENOMEM, "grow an event set");
   *set = (cot_event_set){.capacity = capacity, .events = events};
-  for (size_t i = 0; i < old.size; i++) append(set, old.events[i]);
+  for (size_t i = 0; i < old.count; i++) append(set, old.events[i]);
   free(old.events);
   return COT_OK;
 }
@@ -43,19 +44,19 @@ static cot_status grow(cot_event_set *set) {
 cot_status cot_event_set_add(cot_event_set *set, cot_event *event) {
   if (!set) return FAIL(COT_INVALID_ARGUMENT, "set is NULL");
   TRY(event_check(event, "event"));
-  if (set->size && *find(set, event)) return COT_OK;
-  if (set->size == set->capacity) TRY(grow(set));
+  if (set->count && *find(set, event)) return COT_OK;
+  if (set->count == set->capacity) TRY(grow(set));
   append(set, cot_event_retain(event));
   return COT_OK;
 }
 
 void cot_event_set_destroy(cot_event_set *set) {
   if (!set) return;
-  for (size_t i = 0; i < set->size; i++) cot_event_release(set->events[i]);
+  for (size_t i = 0; i < set->count; i++) cot_event_release(set->events[i]);
   free(set->events);
   free(set);
 }
 
-size_t cot_event_set_count(const cot_event_set *set) { return set ? set->size : 0; }
+size_t cot_event_set_count(const cot_event_set *set) { return set ? set->count : 0; }
 
 cot_event *const *cot_event_set_events(const cot_event_set *set) { return set ? set->events : NULL; }

@@ -54,7 +54,7 @@ cot_status ordering_run_traced(cot_comm *comm, const collective *call) {
   text_append(&detail, "rank %d of %d, call %" PRIu64 ": ", comm->rank, comm->size, call->signature.number);
   call_describe(&call->signature, &detail);
   if (status != COT_OK) text_append(&detail, " failed: %s", cot_last_error());
-  trace_span("collective", operation_name((operation)(call->signature.kind & 0xff)), detail.chars, begin);
+  trace_span("collective", operation_name(call_operation(&call->signature)), detail.chars, begin);
   if (status != COT_OK) trace_flush();
   return status;
 }

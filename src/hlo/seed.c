@@ -3,9 +3,9 @@
 #include <coterie/lowering.h>
 #include <stdlib.h>
 
+#include "base/digest.h"
 #include "hlo/element.h"
 #include "hlo/module.h"
-#include "program/digest.h"
 
 // Every type holds the numbers from 1 to this exactly.
 enum { LARGEST = 8, WIDEST_PART = 8 };

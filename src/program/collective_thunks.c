@@ -1,8 +1,8 @@
 // Collective thunks, as calls on their clique's communicator: one for each operand.
 #include <coterie/collectives.h>
 
+#include "base/digest.h"
 #include "comm/comm.h"
-#include "program/digest.h"
 #include "program/executor.h"
 
 static cot_status run_operand(const node *self, size_t index) {

@@ -3,7 +3,6 @@
 
 #include <coterie/coterie.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/machine.h"
 #include "base/options.h"

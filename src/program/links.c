@@ -3,7 +3,7 @@
 #include <coterie/coterie.h>
 #include <stdlib.h>
 
-#include "program/digest.h"
+#include "base/digest.h"
 
 // A small send may run this far ahead of its receive: at least 16 messages.
 enum { MOST_EAGER_SLOTS = 256, EAGER_RING_BYTES = 16 * COT_EAGER_BYTES };

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/digest.h"
 #include "base/options.h"
 #include "base/reference.h"
 #include "program/assignment.h"
-#include "program/digest.h"
 
 // Waking another thread takes about as long as copying this much.
 enum { BRIEF_COPY_BYTES = 64 << 10 };

@@ -5,9 +5,9 @@
 #include <coterie/collectives.h>
 #include <stdlib.h>
 
+#include "base/digest.h"
 #include "comm/comm.h"
 #include "program/assignment.h"
-#include "program/digest.h"
 #include "program/executor.h"
 
 static cot_comm_options comm_options(const cot_executor *executor) {

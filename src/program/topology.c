@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/digest.h"
 #include "bootstrap/store.h"
 #include "comm/comm.h"
-#include "program/digest.h"
 
 enum { BUCKETS = 256 };
 

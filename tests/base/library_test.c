@@ -1,7 +1,6 @@
 // Loading libraries at run time.
 #include "base/library.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "support/test.h"

@@ -89,3 +89,19 @@ def test_the_library_cannot_end_or_reconfigure_its_process(build):
     assert "mmap" in imported
     forbidden = {"exit", "_exit", "abort", "__assert_fail", "signal", "sigaction", "setrlimit", "setenv"}
     assert not imported & forbidden
+
+
+def test_no_function_leaves_a_handle_s_output_as_it_was(build):
+    program = """if True:
+        import ctypes, sys
+        library = ctypes.CDLL(sys.argv[1])
+        for name, types in zip(sys.argv[2::2], sys.argv[3::2]):
+            outputs = {i: ctypes.c_void_p(1) for i, kind in enumerate(types.split(",")) if "**" in kind}
+            arguments = [ctypes.byref(outputs[i]) if i in outputs else ctypes.c_void_p() for i in range(12)]
+            getattr(library, name)(*arguments)
+            if any(output.value == 1 for output in outputs.values()):
+                print(name)
+    """
+    words = [word for pair in FUNCTIONS.items() for word in pair]
+    left = run(sys.executable, "-c", program, build / "lib/libcoterie.so", *words).stdout.split()
+    assert left == ["cot_comm_create_many", "cot_comm_split_many"]  # whose lists have no entries here

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backends/gpu/regions.h"
+#include "base/extent.h"
 #include "device/stream.h"
 
 static size_t ragged_span(const size_t *counts, const size_t *offsets, int size, cot_dtype dtype) {
@@ -128,11 +129,8 @@ static cot_status agree_on_counts(gpu_endpoint *gpu, const collective *call, gpu
 }
 
 static cot_status agree(gpu_endpoint *gpu, const collective *call, gpu_spans spans, gpu_accord *accord) {
-  uintptr_t src = (uintptr_t)call->src;
-  uintptr_t dst = (uintptr_t)call->dst;
-  *accord =
-      (gpu_accord){.longest = call->bytes,
-                   .in_place = spans.src && spans.dst && src < dst + spans.dst && dst < src + spans.src};
+  extent src = {(uintptr_t)call->src, spans.src}, dst = {(uintptr_t)call->dst, spans.dst};
+  *accord = (gpu_accord){.longest = call->bytes, .in_place = extents_overlap(src, dst)};
   if (call->op == OP_RAGGED_ALL_TO_ALL) return agree_on_counts(gpu, call, accord);
   if (call->op == OP_PERMUTE)
     return gpu_consult(gpu, &call->signature, (collective){.op = OP_PERMUTE, .permute = call->permute});
@@ -208,7 +206,7 @@ cot_status gpu_run(endpoint *self, const collective *call) {
   gpu_endpoint *gpu = gpu_of(self);
   TRY(gpu_group_status(self));
   cot_status status = cuda_enter(gpu->device);
-  if (status == COT_OK && (call->signature.kind & 0xff) == OP_SPLIT) {
+  if (status == COT_OK && call_operation(&call->signature) == OP_SPLIT) {
     status = gpu_settle(gpu);
     status = cuda_leave(status == COT_OK ? gpu_consult(gpu, &call->signature, *call) : status);
   } else if (status == COT_OK) {

@@ -1,5 +1,4 @@
 // Watching launched work: the libraries' kernels wait for a dead peer for ever, so the host must notice.
-#include <math.h>
 
 #include "backends/gpu/gpu.h"
 #include "base/clock.h"

@@ -1,5 +1,6 @@
 #include "backends/gpu/regions.h"
 
+#include "base/digest.h"
 #include "base/process.h"
 
 static _Atomic(region *) regions;  // changed under process_lock
@@ -30,7 +31,7 @@ uint64_t regions_place(const gpu_endpoint *gpu, const void *memory, size_t bytes
   for (const region *each = regions; each && !place; each = each->next) {
     size_t offset = (uintptr_t)memory - (uintptr_t)each->base;
     if (each->scope == gpu->scope && offset <= each->bytes && bytes <= each->bytes - offset)
-      place = (each->serial * 0x9e3779b97f4a7c15 + offset) | UINT64_C(1) << 63;
+      place = digest_add(digest_add(0, each->serial), offset) | UINT64_C(1) << 63;
   }
   process_unlock();
   return place;

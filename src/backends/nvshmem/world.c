@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backends/nvshmem/nvshmem.h"
+#include "base/digest.h"
 #include "base/process.h"
 #include "device/chore.h"
 
@@ -156,9 +157,7 @@ static cot_status make_team(gpu_endpoint *gpu, shmem_team *out) {
 
 static cot_status find_berth(shmem_endpoint *self, bool first) {
   gpu_endpoint *gpu = &self->gpu;
-  uint64_t members = 1;
-  for (int rank = 0; rank < gpu->size; rank++)
-    members = (members * 0x9e3779b97f4a7c15 + 2 * (uint64_t)self->pes[rank]) | 1;
+  uint64_t members = digest_add_ids(0, self->pes, (size_t)gpu->size) | 1;  // 0 is a new berth's
   // Idle berths of these members come before new ones.
   uint64_t unfit[2 * SHMEM_BERTHS];
   for (size_t i = 0; i < SHMEM_BERTHS; i++) {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hlo.h"
+#include "hlo/hlo.h"
 
 static bool count_is_known(const cot_hlo_collective *entry) {
   return entry->min_executions == entry->max_executions;

@@ -1,5 +1,5 @@
 // `coterie hlo`: picks the action.
-#include "hlo.h"
+#include "hlo/hlo.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,12 +1,12 @@
 // Rank 0 holds a shelf for each rank, to which only that rank adds.
 // Readers keep a copy of what they have seen.
-#include "hlo_store.h"
+#include "hlo/store.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "hlo_devices.h"
+#include "hlo/devices.h"
 
 enum { STORE_BYTES = 8 << 20 };
 

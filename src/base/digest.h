@@ -1,4 +1,4 @@
-// Quick 64-bit digests, for tables and for noticing that devices disagree. They resist no attacker.
+// Quick 64-bit digests, for tables and for noticing that ranks disagree. They resist no attacker.
 #pragma once
 
 #include <stddef.h>

@@ -2,7 +2,7 @@
 // with a thread for each. These functions exit if they fail.
 #pragma once
 
-#include "hlo.h"
+#include "hlo/hlo.h"
 
 typedef struct {
   cot_program *program;

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "hlo_devices.h"
+#include "hlo/devices.h"
 #include "timing.h"
 
 enum { DEFAULT_STEPS = 20, MOST_STEPS = 1000000, WARM_UP_STEPS = 2 };

@@ -1,11 +1,11 @@
-#include "hlo_devices.h"
+#include "hlo/devices.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "hlo_store.h"
+#include "hlo/store.h"
 
 void hlo_require(cot_status status, const char *file) {
   if (status != COT_OK) exit(file ? hlo_report(file) : command_error("%s", cot_last_error()));

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "hlo_devices.h"
+#include "hlo/devices.h"
 #include "placement.h"
 
 typedef struct {
