@@ -9,10 +9,10 @@ from support.commands import ROOT, run
 
 
 def test_every_command_and_option_has_help_and_docs():
-    docs = (ROOT / "docs/cli.md").read_text()
     commands = re.findall(r"^  (\w+) ", run("coterie", "--help").stdout, re.MULTILINE)
     assert {"run", "bench", "info", "status", "trace"} <= set(commands)
     for command in commands:
+        docs = (ROOT / ("docs/hlo.md" if command == "hlo" else "docs/cli.md")).read_text()
         text = run("coterie", command, "--help").stdout
         assert text.startswith(f"Usage: coterie {command}")
         for words in [f"coterie {command}", *re.findall(r"--[a-z-]+", text)]:

@@ -115,6 +115,12 @@ static void work_keeps_memory_alive(void **state) {
   assert_ready(written);
   assert_int_equal(deletions, 1);
   assert_string_equal(memory, "abXYefgh");
+
+  assert_ok(cot_buffer_wrap(memory, 8, count_deletion, &deletions, NULL, &buffer));
+  cot_buffer_release(cot_buffer_retain(buffer));
+  assert_int_equal(deletions, 1);
+  cot_buffer_release(buffer);
+  assert_int_equal(deletions, 2);
 }
 
 static void a_waiting_or_failed_copy_holds_up_no_other(void **state) {
