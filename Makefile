@@ -48,7 +48,7 @@ configure-tests: $(NVIDIA)/installed | require-tests
 require-tests:
 	@bash scripts/require build python test hosts
 
-test: configure-tests $(VENV)/installed
+test: configure-tests site frameworks
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure
 	$(VENV)/bin/pytest --build=$(BUILD) $(addprefix --ignore=,$(PYTHON_TESTS))

@@ -35,7 +35,31 @@ static void a_sleeper_outlives_a_ringer_that_dies_halfway(void **state) {
   job_run((job){.size = 1, .unjoined = true}, sleep_without_limit);
 }
 
+static void abort_on_third_call(void *context) {
+  job_rank *self = context;
+  if (++self->board->values[0] == 3) cot_comm_abort(self->comm);
+}
+
+static void wait_with_callback(job_rank *self) {
+  if (self->rank == 1) {
+    job_await(self, 0, 1);
+    return;
+  }
+  cot_on_long_wait(abort_on_third_call, self);
+  require_status(cot_barrier(self->comm, NULL), COT_CANCELLED, "*rank 0 aborted*");
+  cot_on_long_wait(NULL, NULL);
+  require(wait_until(&(wait_kind){.pending = not_over}, NULL, (wait_limits){.timeout = 0.1}) == COT_TIMEOUT);
+  require(self->board->values[0] == 3);
+  job_raise(self, 0);
+}
+
+static void a_long_wait_runs_its_threads_callback(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, wait_with_callback);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(a_sleeper_outlives_a_ringer_that_dies_halfway)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(a_long_wait_runs_its_threads_callback),
+                                     cmocka_unit_test(a_sleeper_outlives_a_ringer_that_dies_halfway)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,8 @@
 
 ```c        must compile, with <coterie/coterie.h> included. With a `main` it must also run on two ranks.
             A first line such as `// sum.c` saves it under that name for the page's later blocks.
+```python   must run on two ranks, with the newest PyTorch and JAX and the package of `make site`. A first line
+            such as `# sum.py` saves it under that name instead, for a console block to run.
 ```console  each `$ ` line is run by bash, and must succeed unless it ends in `# fails`. The lines below are
             its stdout and stderr, in any order; `...` stands for any text or, alone, for more lines.
 
@@ -29,6 +31,15 @@ def check_c(code, shell, folder):
     shell(f"{compiler} -o example && coterie run -n 2 ./example" if whole else f"{compiler} -fsyntax-only")
 
 
+def check_python(code, shell, folder, page_text):
+    named = re.match(r"# (\w+\.py)\b", code)
+    (folder / (named[1] if named else "example.py")).write_text(code)
+    if named:
+        assert re.search(rf"^\$ .*\b{named[1]}", page_text, re.MULTILINE), f"nothing runs {named[1]}"
+    else:
+        shell("coterie run -n 2 python example.py")
+
+
 def check_output(expected, output):
     lines = [line.rstrip() for line in output.splitlines() if line.strip()]
     wanted = [line.rstrip() for line in expected.splitlines() if line.strip()]
@@ -49,10 +60,12 @@ def check_console(text, shell):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, installed, tmp_path):
+def test_page(page, build, installed, tmp_path):
     (description,) = installed.rglob("coterie.pc")
+    programs = [installed / "bin", build / "frameworks/newest/bin", os.environ["PATH"]]
     variables = {
-        "PATH": f"{installed / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "PATH": os.pathsep.join(map(str, programs)),
+        "PYTHONPATH": build / "site",
         "PKG_CONFIG_PATH": description.parent,
         "CMAKE_PREFIX_PATH": installed,
     }
@@ -66,6 +79,8 @@ def test_page(page, installed, tmp_path):
     for language, body in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
         if language == "c":
             check_c(body, shell, tmp_path)
+        elif language == "python":
+            check_python(body, shell, tmp_path, text)
         elif language == "console":
             check_console(body, shell)
 
