@@ -25,7 +25,8 @@ PyObject *comm_adopt(cot_comm *handle, device place) {
   self->backend = cot_comm_backend(handle);
   self->place = place;
   self->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
-  if (place.ordinal != HOST && !check_status(cot_stream_wrap(place.handle, NULL, &self->legacy)))
+  if (place.ordinal != HOST &&
+      !check_status(cot_stream_wrap(place.handle, CUDA_LEGACY_STREAM, &self->legacy)))
     Py_CLEAR(self);
   return (PyObject *)self;
 }

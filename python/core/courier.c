@@ -163,6 +163,7 @@ static PyObject *stop_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
   pthread_cond_broadcast(&courier.changed);
   pthread_mutex_unlock(&courier.lock);
   PyEval_RestoreThread(thread);
+  courier_release_finished();
   return Py_NewRef(Py_None);
 }
 

@@ -5,6 +5,9 @@
 
 enum { HOST = -1 };
 
+// The default stream, to both CUDA and DLPack.
+#define CUDA_LEGACY_STREAM ((void *)1)
+
 // A device is HOST, or else a GPU's ordinal.
 typedef struct {
   int ordinal;

@@ -69,7 +69,7 @@ bool read_dtype(PyObject *given, cot_dtype *out) {
     PyObject *text = PyType_Check(given) ? PyType_GetName((PyTypeObject *)given) : PyObject_Str(given);
     const char *name = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
     const char *dot = name ? strrchr(name, '.') : NULL;
-    known = name && (dtype_from_name(dot ? dot + 1 : name, out) || cot_dtype_from_name(name, out) == COT_OK);
+    known = name && dtype_from_name(dot ? dot + 1 : name, out);
     Py_XDECREF(text);
     if (!name) return false;
   }

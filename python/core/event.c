@@ -12,12 +12,15 @@ Event *event_new(size_t most_operands) {
   if (!self) return NULL;
   self->handle = NULL;
   self->comm = NULL;
+  self->released = false;
   self->operand_count = 0;
   return self;
 }
 
 static void let_go(PyObject *event) {
   Event *self = (Event *)event;
+  if (self->released) return;
+  self->released = true;
   for (size_t i = 0; i < self->operand_count; i++) view_release(&self->operands[i].held);
   Py_CLEAR(self->comm);
 }

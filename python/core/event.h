@@ -13,6 +13,7 @@ typedef struct {
   PyVarObject ob_base;
   cot_event *handle;
   PyObject *comm;  // or NULL
+  bool released;
   size_t operand_count;
   operand operands[];
 } Event;

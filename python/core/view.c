@@ -13,9 +13,20 @@ typedef struct {
   bool has_buffer;
   bool has_dtype;
   bool has_dlpack;
+  bool immutable;
 } protocols;
 
 static protocols known[8];
+
+// JAX's arrays are, but the version of DLPack that they speak cannot say so.
+static bool is_immutable(PyObject *type) {
+  PyObject *module = PyObject_GetAttrString(type, "__module__");
+  const char *name = module ? PyUnicode_AsUTF8AndSize(module, NULL) : NULL;
+  bool of_jax = name && strncmp(name, "jaxlib.", strlen("jaxlib.")) == 0;
+  PyErr_Clear();
+  Py_XDECREF(module);
+  return of_jax;
+}
 
 static protocols learn_protocols(PyObject *object) {
   static size_t learnt;
@@ -24,7 +35,8 @@ static protocols learn_protocols(PyObject *object) {
                      .exchange = dlpack_exchange_of(type),
                      .has_buffer = PyObject_CheckBuffer(object),
                      .has_dtype = PyObject_HasAttrString(type, "dtype"),
-                     .has_dlpack = PyObject_HasAttrString(type, "__dlpack__")};
+                     .has_dlpack = PyObject_HasAttrString(type, "__dlpack__"),
+                     .immutable = is_immutable(type)};
   protocols *place = &known[learnt++ % LENGTH_OF(known)];
   PyObject *forgotten = (PyObject *)place->type;
   *place = found;
@@ -41,6 +53,7 @@ static protocols protocols_of(PyObject *object) {
 
 static bool view_foreign(PyObject *object, const view_request *request, view *out) {
   protocols offered = protocols_of(object);
+  if (offered.immutable && !view_check_layout(request, true, true)) return false;
   if (offered.has_buffer) {
     if (view_buffer(object, offered.has_dtype, request, out)) return true;
     // An array on a GPU may have the buffer protocol, and decline to use it.

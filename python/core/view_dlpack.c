@@ -75,8 +75,8 @@ static PyObject *call_dlpack(PyObject *object, PyObject *keywords) {
 }
 
 static PyObject *ask_capsule(PyObject *object, bool gpu, void *gpu_stream) {
-  void *const legacy_stream = (void *)1;
-  PyObject *stream = gpu ? PyLong_FromVoidPtr(gpu_stream ? gpu_stream : legacy_stream) : Py_NewRef(Py_None);
+  PyObject *stream =
+      gpu ? PyLong_FromVoidPtr(gpu_stream ? gpu_stream : CUDA_LEGACY_STREAM) : Py_NewRef(Py_None);
   if (!stream) return NULL;
   PyObject *capsule = call_dlpack(object, Py_BuildValue("{sOs(ii)sO}", "stream", stream, "max_version",
                                                         DL_MAJOR, DL_MINOR, "copy", Py_False));

@@ -17,6 +17,7 @@ static const size_t address_bytes = (size_t)32 << 30, largest_allocation = (size
 struct CUctx_st {
   bool retained;
   atomic_int error;  // sticks, as after a fault in a kernel
+  _Atomic(CUstream) legacy;
 };
 
 typedef struct work {
@@ -314,7 +315,19 @@ static void *run_stream(void *argument) {
   return NULL;
 }
 
+// The default stream is known by this name only, since NULL would be a slip.
+static CUstream resolve(CUstream stream) {
+  if (stream != CU_STREAM_LEGACY) return stream;
+  CUcontext context = &contexts[double_gpu(__func__)];
+  CUstream made = NULL;
+  if (!atomic_load(&context->legacy) && cuStreamCreate(&made, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS &&
+      !atomic_compare_exchange_strong(&context->legacy, &(CUstream){NULL}, made))
+    cuStreamDestroy(made);
+  return atomic_load(&context->legacy);
+}
+
 static void push(CUstream stream, void (*kernel)(void *), const void *arguments, size_t bytes, bool always) {
+  stream = resolve(stream);
   RULE(stream && stream->context == &contexts[double_gpu(__func__)], "the stream's context is current");
   work *added = malloc(sizeof *added + bytes);
   *added = (work){.kernel = kernel, .always = always};
@@ -353,7 +366,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   ENTER();
-  *context = stream->context;
+  *context = resolve(stream)->context;
   return CUDA_SUCCESS;
 }
 
@@ -397,7 +410,7 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   ENTER();
-  RULE(stream && event->context == stream->context, "the event and the stream are of one context");
+  RULE(stream && event->context == resolve(stream)->context, "the event and the stream are of one context");
   drop(event->latest);
   event->latest = add_record(stream);
   return CUDA_SUCCESS;
