@@ -30,6 +30,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototy
 if(COTERIE_WERROR)
   add_compile_options(-Werror)
 endif()
+# Without an optimiser, a body for each kernel is no faster, and takes longer to compile than all the rest.
+add_compile_definitions($<$<CONFIG:Debug>:COTERIE_UNSPECIALISED_KERNELS>)
 if(COTERIE_SANITIZE)
   add_compile_options(-fsanitize=${COTERIE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
   add_link_options(-fsanitize=${COTERIE_SANITIZE})

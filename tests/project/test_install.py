@@ -81,7 +81,7 @@ def test_add_subdirectory_needs_no_test_tools_and_installs_nothing(tmp_path):
     cmake_project(tmp_path, "C", f'add_subdirectory("{ROOT}" coterie)', {"user": ("all_reduce", "static")})
     build = tmp_path / "build"
     settings = ["-DBUILD_TESTING=ON", "-DCMAKE_C_COMPILER=clang-14", "-DCOTERIE_WERROR=ON"]
-    run("cmake", "-GNinja", "-S", tmp_path, "-B", build, *settings)
+    run("cmake", "-GNinja", "-S", tmp_path, "-B", build, "-DCMAKE_BUILD_TYPE=Debug", *settings)
     assert "cmocka" not in (build / "CMakeCache.txt").read_text().lower()
     run("cmake", "--build", build)
     assert_works(build / "coterie/bin/coterie", "all_reduce", build / "user")
