@@ -1,6 +1,5 @@
 #include "base/mapping.h"
 
-#include <errno.h>
 #include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "base/shared_file.h"
 
 // Search trees, guarded by process_lock.
 static void *by_key;
@@ -51,9 +51,8 @@ static bool enlist(mapping *map) {
 }
 
 static cot_status map_new(const mapping *wanted, int descriptor, mapping **out) {
-  void *base =
-      mmap(NULL, wanted->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, (off_t)wanted->key.offset);
-  if (base == MAP_FAILED) return FAIL_ERRNO(errno, "map %zu bytes of shared memory", wanted->bytes);
+  char *base = NULL;
+  TRY(shared_file_map(descriptor, wanted->key.offset, wanted->bytes, &base));
   mapping *map = malloc(sizeof *map);
   if (map) {
     *map = *wanted;

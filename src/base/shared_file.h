@@ -18,4 +18,9 @@ cot_status shared_file_commit(int descriptor, uint64_t offset, size_t bytes, _At
 // Gives the pages of a range back.
 void shared_file_discard(int descriptor, uint64_t offset, size_t bytes);
 
+cot_status shared_file_map(int descriptor, uint64_t offset, size_t bytes, char **out);
+
+// Puts what it can of a committed and mapped range on huge pages, which takes Linux 6.1.
+void shared_file_try_huge_pages(char *start, size_t bytes, _Atomic uint64_t *pulse);
+
 size_t shared_file_page_bytes(void);

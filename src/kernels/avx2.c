@@ -50,5 +50,5 @@ ALWAYS_INLINE void fence_streaming(void) { _mm_sfence(); }
 
 TARGET_END
 
-const kernel_table kernels_avx2 = {"avx2", REDUCE_KERNELS, copy, copy_streaming};
+const kernel_table kernels_avx2 = {"avx2", VECTOR_KERNELS};
 #endif

@@ -52,5 +52,5 @@ ALWAYS_INLINE void fence_streaming(void) { _mm_sfence(); }
 
 TARGET_END
 
-const kernel_table kernels_avx512 = {"avx512", REDUCE_KERNELS, copy, copy_streaming};
+const kernel_table kernels_avx512 = {"avx512", VECTOR_KERNELS};
 #endif

@@ -15,6 +15,19 @@ typedef void reduce_kernel(void *dst, const void *const *sources, int source_cou
 // Copies between buffers that do not overlap.
 typedef void copy_kernel(void *dst, const void *src, size_t bytes);
 
+// Consumes a staged chunk and, line by line, puts the next in its place. The waits for both then overlap,
+// which two passes, however short, do not achieve.
+enum { REFILL_UNIT_BYTES = 256 };
+typedef struct {
+  char *dst;               // gets a copy of `staged`, or the reduction of `sources`; may be the other source
+  const char *sources[2];  // one of them is `staged`
+  char *staged;
+  const char *next;
+  size_t bytes;    // a multiple of the unit
+  bool streaming;  // then `dst` starts a cache line
+} refill_job;
+typedef void refill_kernel(const refill_job *job);
+
 typedef struct {
   const char *name;                                     // as COTERIE_ISA spells it
   reduce_kernel *reduce[DTYPE_COUNT][REDUCTION_COUNT];  // set exactly where dtype_reduces holds
@@ -22,6 +35,9 @@ typedef struct {
   // alignments.
   copy_kernel *copy;
   copy_kernel *copy_streaming;  // with non-temporal stores, fenced before it returns
+  // These may be NULL. Reductions need the default floating-point modes.
+  refill_kernel *refill_copy;
+  refill_kernel *refill_reduce[DTYPE_COUNT][REDUCTION_COUNT];
 } kernel_table;
 
 // The best table that this processor runs and COTERIE_ISA allows. Appends why to `reason`, unless that is

@@ -41,5 +41,5 @@ ALWAYS_INLINE void store_streaming(void *dst, vector bits) { store(dst, bits); }
 
 ALWAYS_INLINE void fence_streaming(void) {}
 
-const kernel_table kernels_neon = {"neon", REDUCE_KERNELS, copy, copy_streaming};
+const kernel_table kernels_neon = {"neon", VECTOR_KERNELS};
 #endif

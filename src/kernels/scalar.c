@@ -218,4 +218,4 @@ static void copy(void *dst, const void *src, size_t bytes) {
 
 #include "kernels/entries.h"
 
-const kernel_table kernels_scalar = {"scalar", REDUCE_KERNELS, copy, copy};
+const kernel_table kernels_scalar = {"scalar", REDUCE_KERNELS, copy, copy, NULL, {{NULL}}};

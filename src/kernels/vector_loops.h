@@ -18,8 +18,7 @@ enum {
   // From this size on, stores that straddle no cache line repay the short pieces that lead up to them.
   ALIGN_FROM_BYTES = 4096,
   // The processor prefetches only so far ahead in one run of addresses, which is too little to hide the way
-  // to
-  // another core's cache or to memory. So from this size on, loops walk several parts of their arrays at
+  // to another core's cache or to memory. So from this size on, loops walk several parts of their arrays at
   // once.
   STRANDS_FROM_BYTES = 8192,
   STRANDS = 3,
@@ -173,12 +172,29 @@ ALWAYS_INLINE void reduce_pair(cot_dtype dtype, cot_reduction reduction, void *d
 
 #include "kernels/entries.h"
 
-ALWAYS_INLINE void copy_block(char *dst, const char *src) {
+ALWAYS_INLINE void copy_block(char *dst, const char *src, bool streaming) {
   vector bits[BLOCK_VECTORS];
   UNROLLED
   for (size_t i = 0; i < BLOCK_VECTORS; i++) bits[i] = load(src + i * VECTOR_BYTES);
   UNROLLED
-  for (size_t i = 0; i < BLOCK_VECTORS; i++) store(dst + i * VECTOR_BYTES, bits[i]);
+  for (size_t i = 0; i < BLOCK_VECTORS; i++) {
+    if (streaming) {
+      store_streaming(dst + i * VECTOR_BYTES, bits[i]);
+    } else {
+      store(dst + i * VECTOR_BYTES, bits[i]);
+    }
+  }
+}
+
+// Copies as many whole blocks as there are, and returns their bytes.
+ALWAYS_INLINE size_t copy_blocks(char *dst, const char *src, size_t bytes, bool streaming) {
+  size_t strand = strand_bytes(bytes);
+  for (size_t at = 0; at < strand; at += BLOCK_BYTES) {
+    for (size_t i = 0; i < STRANDS; i++) copy_block(dst + at + i * strand, src + at + i * strand, streaming);
+  }
+  size_t at = STRANDS * strand;
+  for (; at + BLOCK_BYTES <= bytes; at += BLOCK_BYTES) copy_block(dst + at, src + at, streaming);
+  return at;
 }
 
 // The first and last blocks overlap their neighbours, so that those between are whole cache lines of `dst`.
@@ -187,19 +203,55 @@ static void copy(void *dst, const void *src, size_t bytes) {
     __builtin_memcpy(dst, src, bytes);
     return;
   }
-  size_t last = bytes - BLOCK_BYTES;
-  copy_block(dst, src);
+  copy_block(dst, src, false);
   size_t at = BLOCK_BYTES - (uintptr_t)dst % CACHE_LINE;
-  size_t strand = strand_bytes(bytes - at);
-  for (size_t block = at; block < at + strand; block += BLOCK_BYTES) {
-    for (size_t i = 0; i < STRANDS; i++)
-      copy_block((char *)dst + block + i * strand, (const char *)src + block + i * strand);
-  }
-  for (at += STRANDS * strand; at < last; at += BLOCK_BYTES) {
-    copy_block((char *)dst + at, (const char *)src + at);
-  }
-  copy_block((char *)dst + last, (const char *)src + last);
+  at += copy_blocks((char *)dst + at, (const char *)src + at, bytes - at, false);
+  if (at < bytes)
+    copy_block((char *)dst + bytes - BLOCK_BYTES, (const char *)src + bytes - BLOCK_BYTES, false);
 }
 
-// The bitwise or of one source is a copy.
-static void copy_streaming(void *dst, const void *src, size_t bytes) { or_u8(dst, &src, 1, bytes, true); }
+static void copy_streaming(void *dst, const void *src, size_t bytes) {
+  size_t at = min_size(-(uintptr_t)dst % CACHE_LINE, bytes);
+  if (at) __builtin_memcpy(dst, src, at);
+  at += copy_blocks((char *)dst + at, (const char *)src + at, bytes - at, true);
+  if (at < bytes) __builtin_memcpy((char *)dst + at, (const char *)src + at, bytes - at);
+  fence_streaming();
+}
+
+// With `source_count` 1 this copies.
+SPECIALISED void refill(cot_dtype dtype, cot_reduction reduction, int source_count, const refill_job *given) {
+  const refill_job job = *given;  // where no store can change it
+  const void *const sources[] = {job.sources[0], job.sources[1]};
+  size_t strand = strand_bytes(job.bytes);
+  for (size_t at = 0, end; at < job.bytes; at = end) {
+    size_t strands = at == 0 && strand ? STRANDS : 1;
+    size_t length = strands > 1 ? strand : job.bytes - at;
+    end = at + strands * length;
+    for (size_t first = at; first < at + length; first += BLOCK_BYTES) {
+      for (size_t block = first; block < end; block += length) {
+        if (source_count == 1) {
+          copy_block(job.dst + block, job.staged + block, job.streaming);
+        } else {
+          fold_block(dtype, reduction, job.dst, sources, 2, block, job.streaming);
+        }
+        copy_block(job.staged + block, job.next + block, false);
+      }
+    }
+  }
+  if (job.streaming) fence_streaming();
+}
+
+static void refill_copy(const refill_job *job) { refill(COT_U8, COT_OR, 1, job); }
+static void refill_sum_f16(const refill_job *job) { refill(COT_F16, COT_SUM, 2, job); }
+static void refill_sum_bf16(const refill_job *job) { refill(COT_BF16, COT_SUM, 2, job); }
+static void refill_sum_f32(const refill_job *job) { refill(COT_F32, COT_SUM, 2, job); }
+static void refill_avg_f16(const refill_job *job) { refill(COT_F16, COT_AVG, 2, job); }
+static void refill_avg_bf16(const refill_job *job) { refill(COT_BF16, COT_AVG, 2, job); }
+static void refill_avg_f32(const refill_job *job) { refill(COT_F32, COT_AVG, 2, job); }
+
+#define VECTOR_KERNELS                                                       \
+  REDUCE_KERNELS, copy, copy_streaming, refill_copy, {                       \
+    [COT_F16] = {[COT_SUM] = refill_sum_f16, [COT_AVG] = refill_avg_f16},    \
+    [COT_BF16] = {[COT_SUM] = refill_sum_bf16, [COT_AVG] = refill_avg_bf16}, \
+    [COT_F32] = {[COT_SUM] = refill_sum_f32, [COT_AVG] = refill_avg_f32},    \
+  }

@@ -104,6 +104,7 @@ static void run_around_thresholds(job_rank *self) {
   shm->tuned = tuning_for(&shm->group, false, ((const campaign *)self->argument)->team_size);
   shm->tuned.direct_chunk_bytes = 48 << 10;
   shm->tuned.stream_from = 100 << 10;
+  shm->tuned.long_from = 150 << 10;
   const tuning *tuned = &shm->tuned;
   size_t ranks = (size_t)self->size;
   const size_t thresholds[] = {1,
@@ -118,12 +119,14 @@ static void run_around_thresholds(job_rank *self) {
                                tuned->chunk_bytes,
                                tuned->lane_bytes * ranks,
                                tuned->direct_chunk_bytes,
-                               2 * tuned->chunk_bytes + tuned->lane_bytes};
+                               2 * tuned->chunk_bytes + tuned->lane_bytes,
+                               tuned->long_from};
   uint64_t seed = ranks;
   for (operation op = OP_ALL_REDUCE; op <= OP_PERMUTE; op++) {
     for (size_t i = 0; i < LENGTH_OF(thresholds) * 3; i++) {
       if (thresholds[i / 3] > MOST_BYTES || (SANITIZED && random_below(&seed, 3))) continue;
-      trial test = {.seed = random_next(&seed), .op = op, .dtype = COT_S32, .root = (int)(i % ranks)};
+      trial test = {
+          .seed = random_next(&seed), .op = op, .dtype = i % 2 ? COT_S32 : COT_F32, .root = (int)(i % ranks)};
       test.count = divide_up(thresholds[i / 3], 4) - 1 + i % 3;
       require_ok(trial_run(&site, &test));
     }

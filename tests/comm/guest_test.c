@@ -158,7 +158,6 @@ static void jump_ahead(job_rank *self, uint64_t by) {
   self->comm->queued += by;
   atomic_fetch_add(&self->comm->dequeued, by);
   shm->step += by;
-  shm->turn += by;
   atomic_fetch_add(&shm->group.self->pulse, by);
   atomic_fetch_add(&shm->group.self->stepped.word, (uint32_t)by);
 }
@@ -170,8 +169,7 @@ static void cross_boundaries(job_rank *self) {
     cot_comm_destroy(parent);
     jump_ahead(self, (UINT64_C(1) << bits) - 8);
     exercise(self->comm, (uint64_t)bits, 40);
-    require(self->comm->calls >> bits && peek_endpoint(self->comm)->turn >> bits &&
-            self->comm->queued >> bits);
+    require(self->comm->calls >> bits && self->comm->queued >> bits);
   }
   // Call numbers that agree only in their low half.
   if (self->rank == 1) self->comm->calls += UINT64_C(1) << 32;

@@ -267,8 +267,63 @@ static bool check_copy(const kernel_table *table) {
   return try_copy(table, table->copy) && try_copy(table, table->copy_streaming);
 }
 
+// `reduces` is false for the copy.
+static bool refill_passes(const trial *t, refill_kernel *kernel, bool reduces) {
+  size_t size = dtype_table[t->dtype].size;
+  size_t bytes = t->count * size;
+  size_t stride = bytes + 2 * (size_t)GUARD_BYTES;
+  uint8_t *memory = memset(allocate(6 * stride), GUARD, 6 * stride);
+  uint8_t *arrays[5];
+  for (size_t i = 0; i < LENGTH_OF(arrays); i++) {
+    size_t offset = i == 0 && t->streaming ? 0 : draw(t->seed + i, CACHE_LINE / size) * size;
+    arrays[i] = memory + i * stride + GUARD_BYTES + offset;
+    fill_with_noise(t->dtype, arrays[i], t->count, t->seed + i);
+  }
+  uint8_t *dst = arrays[0], *staged = arrays[1], *next = arrays[2], *expected = arrays[3];
+  const void *sources[2];
+  sources[t->seed % 2] = staged;
+  sources[1 - t->seed % 2] = t->seed / 2 % 2 ? dst : arrays[4];
+  memcpy(expected, staged, bytes);
+  if (reduces) {
+    reference_reduce(t->dtype, t->reduction, expected, sources, 2, t->count);
+    set_all_bits_of_nans(t->dtype, expected, bytes);
+  }
+  kernel(&(refill_job){
+      (char *)dst, {sources[0], sources[1]}, (char *)staged, (char *)next, bytes, t->streaming});
+  bool right = memcmp(dst, expected, bytes) == 0 && memcmp(staged, next, bytes) == 0;
+  for (size_t i = 0; i < 2; i++)
+    right &= is_guard(arrays[i] - CACHE_LINE, CACHE_LINE) && is_guard(arrays[i] + bytes, CACHE_LINE);
+  free(memory);
+  return right || failed(t, "wrong refill of", bytes);
+}
+
+static bool try_refill_lengths(trial t, refill_kernel *kernel, bool reduces) {
+  static const size_t units[] = {0, 1, 2, 31, 32, 33, 34, 35, 36, 37, 38, 39};
+  for (size_t i = 0; kernel && i < 2 * LENGTH_OF(units); i++) {
+    t.seed = i + i / 4;
+    t.count = units[i / 2] * REFILL_UNIT_BYTES / dtype_table[t.dtype].size;
+    t.streaming = i % 2;
+    if (!refill_passes(&t, kernel, reduces)) return false;
+  }
+  return true;
+}
+
+static bool try_refill(trial t) {
+  return try_refill_lengths(t, t.table->refill_reduce[t.dtype][t.reduction], true);
+}
+
+static bool check_refill(const kernel_table *table) {
+  return try_refill_lengths((trial){.table = table, .dtype = COT_U8}, table->refill_copy, false) &&
+         every_kernel(table, try_refill);
+}
+
 const kernel_check kernel_checks[KERNEL_CHECK_COUNT] = {
-    {"lengths", check_lengths}, {"source_counts", check_source_counts}, {"in_place", check_in_place},
-    {"edges", check_edges},     {"narrow_values", check_narrow_values}, {"modes", check_modes},
+    {"lengths", check_lengths},
+    {"source_counts", check_source_counts},
+    {"in_place", check_in_place},
+    {"edges", check_edges},
+    {"narrow_values", check_narrow_values},
+    {"modes", check_modes},
     {"copy", check_copy},
+    {"refill", check_refill},
 };

@@ -67,4 +67,4 @@ ALWAYS_INLINE void fence_streaming(void) {}
 
 TARGET_END
 
-const kernel_table kernels_wide = {"wide", REDUCE_KERNELS, copy, copy_streaming};
+const kernel_table kernels_wide = {"wide", VECTOR_KERNELS};

@@ -73,7 +73,8 @@ static void sum(void *dst, const void *const *sources, int source_count, size_t 
 }
 
 void meter_attach(shm_endpoint *shm, const void *symmetric) {
-  static const kernel_table counting = {"counting", {[COT_F32][COT_SUM] = sum}, copy, copy};
+  static const kernel_table counting = {
+      .reduce[COT_F32][COT_SUM] = sum, .copy = copy, .copy_streaming = copy};
   regions[0] = shm->group.map;
   regions[1] = mapping_containing(symmetric, 1);
   require(regions[0]->bytes + regions[1]->bytes <= (size_t)MOST_LINES * CACHE_LINE);

@@ -9,6 +9,7 @@ cot_status shm_exchange(shm_endpoint *shm, const collective *call);
 bool shm_packs(const shm_endpoint *shm, const collective *call);
 cot_status shm_packed(shm_endpoint *shm, const collective *call);
 
-// These two run under direct_run.
+// These run under direct_run.
+direct_algorithm shm_chunked;
 direct_algorithm shm_reduce_sliced;
 direct_algorithm shm_ragged;

@@ -1,4 +1,4 @@
-// Copies, into staging and out to the caller.
+// Copies and reductions, into staging and out to the caller.
 #pragma once
 
 #include <string.h>
@@ -40,4 +40,11 @@ ALWAYS_INLINE void copy_outbound(const shm_endpoint *shm, copy_habit *habit, cha
   } else {
     outbound_copy(habit, shm->kernels, dst, src, bytes);
   }
+}
+
+// Reduces that many bytes of all ranks' `sources`.
+ALWAYS_INLINE void fold(const shm_endpoint *shm, const collective *call, char *dst,
+                        const void *const *sources, size_t bytes, bool streaming) {
+  kernels_reduce(shm->kernels->reduce[call->dtype][call->reduction], dst, sources, shm->size,
+                 dtype_count(call->dtype, bytes), streaming);
 }

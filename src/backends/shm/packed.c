@@ -37,11 +37,6 @@ static cot_status gather(shm_endpoint *shm, const collective *call, const char *
   return COT_OK;
 }
 
-static void fold(const shm_endpoint *shm, const collective *call, char *dst, size_t bytes) {
-  kernels_reduce(shm->kernels->reduce[call->dtype][call->reduction], dst, shm->sources, shm->size,
-                 dtype_count(call->dtype, bytes), false);
-}
-
 static cot_status reduce_on_rank_0(shm_endpoint *shm, const collective *call) {
   TRY(pack_by_team(shm, call, call->src, call->bytes));
   if (shm->rank == 0) {
@@ -49,7 +44,7 @@ static cot_status reduce_on_rank_0(shm_endpoint *shm, const collective *call) {
       int leader = team_of(shm, from).leader;
       shm->sources[from] = staging_block(shm, leader) + (size_t)(from - leader) * call->bytes;
     }
-    fold(shm, call, step_own_slot(shm)->payload, call->bytes);
+    fold(shm, call, step_own_slot(shm)->payload, shm->sources, call->bytes, false);
   }
   TRY(teams_hear_all(shm));
   if (wants_result(shm, call)) copy_bytes(shm, call->dst, step_slot(shm, 0)->payload, call->bytes);
@@ -103,7 +98,7 @@ static cot_status reduce_in_slices(shm_endpoint *shm, const collective *call) {
   TRY(transpose(shm, call, slice_bytes, call->bytes));
   alignas(PACKED_BYTES) char slice[PACKED_BYTES] = {0};
   size_t own_bytes = block_length(call->bytes, slice_bytes, shm->rank);
-  if (own_bytes) fold(shm, call, slice, own_bytes);
+  if (own_bytes) fold(shm, call, slice, shm->sources, own_bytes, false);
   return gather(shm, call, slice, slice_bytes, call->bytes);
 }
 
@@ -136,7 +131,7 @@ cot_status shm_packed(shm_endpoint *shm, const collective *call) {
       return scatter(shm, call, all_blocks);
     case OP_REDUCE_SCATTER:
       TRY(transpose(shm, call, call->bytes, all_blocks));
-      fold(shm, call, call->dst, call->bytes);
+      fold(shm, call, call->dst, shm->sources, call->bytes, false);
       return COT_OK;
     default:
       TRY(transpose(shm, call, call->bytes, all_blocks));

@@ -26,7 +26,8 @@ struct shm_endpoint {
   int rank;
   int size;
   uint64_t step;       // the last that this rank has published
-  uint64_t turn;       // how many steps have used staging
+  unsigned buffer;     // of staging, in this turn
+  unsigned swapped;    // a bit for each buffer
   slot *slots[2];      // for even and odd steps, each indexed by rank
   rank_range awaited;  // whose slots this rank has yet to see
   slot_tally heard;    // by a leader, in this step

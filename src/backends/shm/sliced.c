@@ -1,6 +1,6 @@
-// Large all-reduce and reduce. Each chunk is cut into a slice for every rank; each rank reduces its slice
-// from all inputs in one pass and stages the result, which the others collect. What a rank moves does not
-// grow with the ranks.
+// Large all-reduce and reduce, among more than two ranks. Each chunk is cut into a slice for every rank; each
+// rank reduces its slice from all inputs in one pass and stages the result, which the others collect. What a
+// rank moves does not grow with the ranks.
 #include "backends/shm/algorithms.h"
 #include "backends/shm/copy.h"
 #include "backends/shm/staging.h"
@@ -45,8 +45,7 @@ static cot_status reduce_own_slice(shm_endpoint *shm, const collective *call, di
   staging_advance(shm);
   if (own.bytes == 0) return COT_OK;
   TRY(direct_begin_chunk(shm, mode));
-  kernels_reduce(shm->kernels->reduce[call->dtype][call->reduction], staging_block(shm, shm->rank),
-                 shm->sources, shm->size, dtype_count(call->dtype, own.bytes), false);
+  fold(shm, call, staging_block(shm, shm->rank), shm->sources, own.bytes, false);
   direct_end_chunk(shm, mode);
   return COT_OK;
 }
@@ -55,15 +54,12 @@ static void collect_slice(shm_endpoint *shm, const collective *call, const chunk
   if (call->op == OP_REDUCE && shm->rank != call->root) return;
   slice reduced = slice_of(part, from);
   copy_result(shm, call->dst + reduced.offset, staging_block(shm, from), reduced.bytes,
-              tuning_streams(&shm->tuned, call->bytes));
+              call->src != call->dst && tuning_streams(&shm->tuned, call->bytes));
 }
 
 cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_mode *mode) {
   // Stable even in place: a slice is overwritten only with its result, so after its one reader has finished.
-  // But that reader has taken its lines, and between two ranks, fetching them back costs more than staging
-  // saves.
-  bool worthwhile = call->bytes >= shm->tuned.direct_from && (call->src != call->dst || shm->size > 2);
-  direct_offer(shm, mode, call->src, call->bytes, worthwhile);
+  direct_offer(shm, mode, call->src, call->bytes, call->bytes >= shm->tuned.direct_from);
   for (chunk part = chunk_at(shm, call, 0, true); part.start < call->bytes;
        part = chunk_at(shm, call, part.end, !mode->all)) {
     if (part.start == 0 || !mode->all) {

@@ -1,23 +1,33 @@
 // Where data waits between its sender's copy in and its readers' copy out.
 //
-// Turns alternate between two buffers, each with a row for every rank. Each time a buffer comes round again
-// the rows change hands, so that a rank writes into the lines that it has just read. Those are already in its
-// cache, which makes staging two to three times as fast as writing into lines that a peer last held.
+// There are two buffers, each with a row for every rank. Each time that a buffer is used again the rows
+// change hands, so that a rank writes into the lines that it has just read. Those are already in its cache,
+// which makes staging two to three times as fast as writing into lines that a peer last held.
 #pragma once
 
 #include "backends/shm/shm.h"
 
-// Precedes the writes of every step that may use staging. All ranks call it at the same steps.
-static inline void staging_advance(shm_endpoint *shm) { shm->turn++; }
+// Begins a turn in the same buffer. Only where every row or lane has one reader, which now becomes its
+// writer.
+static inline void staging_hand_over(shm_endpoint *shm) { shm->swapped ^= 1U << shm->buffer; }
+
+// Precedes the writes of every other step that may use staging. All ranks call it at the same steps.
+static inline void staging_advance(shm_endpoint *shm) {
+  shm->buffer ^= 1;
+  staging_hand_over(shm);
+}
 
 // Takes the turn back when all ranks learn that nobody used it; skipping one would spoil the next change of
 // hands.
-static inline void staging_unused(shm_endpoint *shm) { shm->turn--; }
+static inline void staging_unused(shm_endpoint *shm) {
+  staging_hand_over(shm);
+  shm->buffer ^= 1;
+}
 
-static inline bool staging_swapped(const shm_endpoint *shm) { return shm->turn / 2 % 2; }
+static inline bool staging_swapped(const shm_endpoint *shm) { return shm->swapped >> shm->buffer & 1; }
 
 static inline char *staging_row(const shm_endpoint *shm, int owner) {
-  return shm->group.rank_areas + (2 * (size_t)owner + shm->turn % 2) * shm->tuned.row_bytes;
+  return shm->group.rank_areas + (2 * (size_t)owner + shm->buffer) * shm->tuned.row_bytes;
 }
 
 // Where `from` puts a chunk that all its peers may read.

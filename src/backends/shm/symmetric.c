@@ -79,6 +79,8 @@ static cot_status commit_and_map(shm_endpoint *shm, allocation *made) {
                     .owned_descriptor = -1,
                     .symmetric = true};
   TRY(mapping_open(wanted, descriptor, &made->map));
+  shared_file_try_huge_pages(made->map->base + part_offset(made, shm->rank), made->part_stride,
+                             &group->self->pulse);
   header *head = (header *)made->map->base;
   atomic_store(&head->part_stride, made->part_stride);
   atomic_store(&head->part_bytes, shm->call->bytes);

@@ -36,19 +36,16 @@ tuning tuning_for(const host_group *group, bool crowded, int team_size) {
       .row_bytes = row,
       .chunk_bytes = chunk,
       .lane_bytes = whole_lines(min_size(max_size(chunk / peers, 16 * KIB), row / peers)),
+      // The caller's arrays no longer fit that cache anyway.
+      .long_from = level2,
+      .long_chunk_bytes = min_size(2 * chunk, row),
       .direct_from = crowded ? 128 * KIB : 16 * KIB,
       .direct_chunk_bytes = 1024 * KIB,
       // Slicing takes one more step, and saves each rank reading all of its peers' inputs.
       .slice_from = team_size ? PACKED_BYTES * ranks : max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
-      .slice_below = SIZE_MAX,
       // Just past the last-level cache, enough still hits for ordinary stores to win.
       .stream_from = level3 / 4 * 7 / ranks + 1,
   };
-  // Two ranks read as much either way. Slicing only keeps them from pulling the same lines out of each
-  // other's caches.
-  if (ranks <= 2) {
-    tuned.slice_from = crowded ? 2 * row : 32 * KIB;
-    tuned.slice_below = ranks == 2 ? tuned.stream_from / 2 : 0;
-  }
+  if (ranks <= 2) tuned.slice_from = SIZE_MAX;  // two read as much either way
   return tuned;
 }
