@@ -94,7 +94,11 @@ cot_status launcher_next_group(invitation *invited) {
 
   secret key = {{0}};
   key = setting_text("COTERIE_TOKEN") ? mix_in_variable(&key, "COTERIE_TOKEN") : mix_in_starter(&key, used);
-  for (size_t i = 0; i < LENGTH_OF(used->job) && used->job[i]; i++) key = mix_in_variable(&key, used->job[i]);
+  // A launcher's variables may differ from host to host, as torchrun's count of restarts does.
+  bool addressed = invited->address && setting_text("COTERIE_TOKEN");
+  if (addressed) key = secret_derive(&key, "address", invited->address, strlen(invited->address));
+  for (size_t i = 0; !addressed && i < LENGTH_OF(used->job) && used->job[i]; i++)
+    key = mix_in_variable(&key, used->job[i]);
   unsigned number = atomic_fetch_add(&groups_joined, 1);
   invited->key = secret_derive(&key, "group", &number, sizeof number);
   return COT_OK;

@@ -54,7 +54,7 @@ static cot_status check_proof(visit *self) {
   if (secret_equal(&expected, &self->proof)) return COT_OK;
   return FAIL(COT_INVALID_ARGUMENT,
               "set-up: whoever listens at %.200s (%s) is not rank 0 of this job. All ranks need the same "
-              "COTERIE_TOKEN or clique id",
+              "clique id, or the same COTERIE_TOKEN and spelling of the address",
               invited->address, invited->address_source);
 }
 

@@ -52,6 +52,9 @@ static void start_by_variables(job_rank *self) {
                  "spans several hosts*COTERIE_ADDR*COTERIE_TOKEN");
   setenv("COTERIE_ADDR", self->options.address, 1);
   setenv("COTERIE_TOKEN", "a secret", 1);
+  // Each of torchrun's agents counts its own restarts, and may have its own name for the first host.
+  setenv("TORCHELASTIC_RESTART_COUNT", self->rank < 2 ? "1" : "0", 1);
+  setenv("MASTER_ADDR", self->rank < 2 ? "localhost" : "first", 1);
   if (self->rank == 0) sleep_seconds(0.05);
   for (int group = 0; group < 2; group++) {
     cot_comm_destroy(self->comm);
