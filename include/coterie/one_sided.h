@@ -4,7 +4,7 @@
 // same communicator, and must lie within the size that was asked for. A signal is an aligned uint64_t there.
 //
 // Blocking: with a stream, COT_OK means queued. With NULL the call runs on this thread, and returns when its
-// local buffer is free again or filled. Only cot_signal_wait waits for a peer.
+// local buffer is free again or filled. On one host, only cot_signal_wait waits for a peer.
 //
 // Ownership: buffers are borrowed until the call is over.
 //

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <coterie/one_sided.h>
+#include <math.h>
 
 #include "base/event.h"
 
@@ -41,6 +42,16 @@ struct transfer_batch {
   double looked_at,
       stalled_seconds;  // ... when that was last compared, and for how long it has been the same
 };
+
+// Notes the batch's `progress` at the time `now`, and returns for how long that has stood still.
+static inline double transfer_batch_stalled(transfer_batch *batch, uint64_t progress, double now) {
+  bool moved = progress != batch->progress || batch->looked_at == 0;
+  // A longer gap than a second means that this process was stopped too.
+  batch->stalled_seconds = moved ? 0 : batch->stalled_seconds + fmin(now - batch->looked_at, 1);
+  batch->progress = progress;
+  batch->looked_at = now;
+  return batch->stalled_seconds;
+}
 
 typedef enum { ACCESS_PUT, ACCESS_GET, ACCESS_WAIT, ACCESS_QUIET } access_kind;
 

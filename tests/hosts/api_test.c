@@ -1,6 +1,7 @@
 // The library's own declarations of UCX's interface, against UCX's headers.
 #include "backends/ucx/api.h"
 
+#include <ucm/api/ucm.h>
 #include <ucp/api/ucp.h>
 #include <ucs/config/global_opts.h>
 
@@ -15,6 +16,7 @@
 static void structures_match(void **state) {
   (void)state;
   assert_int_equal(sizeof(ucx_status), sizeof(ucs_status_t));
+  SAME_FIELD(ucx_hook_options, ucm_global_config_t, enable_events);
   SAME_FIELD(ucx_context_params, ucp_params_t, field_mask);
   SAME_FIELD(ucx_context_params, ucp_params_t, features);
   SAME_FIELD(ucx_worker_params, ucp_worker_params_t, field_mask);

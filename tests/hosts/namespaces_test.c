@@ -9,7 +9,7 @@
 #include "support/conformance.h"
 #include "support/sandbox.h"
 
-enum { UNSHARED, LINKED, READY, LONG_COUNT = SANITIZED ? 1 << 19 : 4 << 20 };
+enum { UNSHARED, LINKED, READY, SENT, LONG_COUNT = SANITIZED ? 1 << 19 : 4 << 20 };
 static float data[LONG_COUNT];
 
 // Even ranks are on the first host and odd ones on the second.
@@ -43,10 +43,25 @@ static void move_in(job_rank *self) {
   require(strcmp(cot_comm_backend(self->comm), "tiered") == 0);
 }
 
-static double bytes_sent(void) {
+static double bytes_sent_on(const char *interface) {
   char number[32];
-  require(procfs_read(number, sizeof number, "/sys/class/net/link0/statistics/tx_bytes"));
+  require(procfs_read(number, sizeof number, "/sys/class/net/%s/statistics/tx_bytes", interface));
   return strtod(number, NULL);
+}
+
+static double bytes_sent(void) { return bytes_sent_on("link0"); }
+
+// UCX would carry these over the loopback interface, which is left with little but the calls that wake a
+// rank.
+static void count_within_hosts(job_rank *self) {
+  double before = bytes_sent_on("lo");
+  for (size_t count = COT_EAGER_BYTES / sizeof(float); count <= LONG_COUNT; count *= 2) {
+    require_ok(self->rank < 2
+                   ? cot_send(self->comm, data, count, COT_F32, self->rank + 2, 0, NULL, NULL)
+                   : cot_recv(self->comm, data, count, COT_F32, COT_ANY_RANK, 0, NULL, NULL, NULL));
+  }
+  require_ok(cot_barrier(self->comm, NULL));
+  require(bytes_sent_on("lo") - before < COT_EAGER_BYTES + sizeof data / 100.0);
 }
 
 static void conform_and_count(job_rank *self) {
@@ -75,6 +90,7 @@ static void conform_and_count(job_rank *self) {
              ratio);
     require(ratio >= 1 && ratio <= 1.05);
   }
+  if (self->size == 4) count_within_hosts(self);
 }
 
 static void collectives_are_right_and_cross_the_link_once(void **state) {
@@ -115,8 +131,32 @@ static void a_link_cut_in_mid_call_times_out(void **state) {
   job_run((job){.size = 4, .unjoined = true}, lose_the_link);
 }
 
-int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(collectives_are_right_and_cross_the_link_once),
-                                     cmocka_unit_test(a_link_cut_in_mid_call_times_out)};
+// The sender's kernel still holds its last messages, and would drop them if a frame came to a closed socket.
+static void send_slowly_and_exit(job_rank *self) {
+  enum { MESSAGES = 8 };
+  move_in(self);
+  if (self->rank == 1) require(system("tc qdisc add dev link0 root tbf rate 40mbit burst 8k limit 2m") == 0);
+  for (int i = 0; i < MESSAGES && self->rank == 1; i++)
+    require_ok(cot_send(self->comm, data, COT_EAGER_BYTES, COT_U8, 0, 0, NULL, NULL));
+  job_raise(self, SENT);
+  job_await(self, SENT, 2);
+  if (self->rank == 1) return;
+  sleep_seconds(0.01);
+  for (int i = 0; i < MESSAGES; i++)
+    require_ok(cot_recv(self->comm, data, COT_EAGER_BYTES, COT_U8, 1, 0, NULL, NULL, NULL));
+}
+
+static void a_slow_link_delivers_what_a_rank_sent_before_it_exited(void **state) {
+  (void)state;
+  sandbox_need_privileges(CLONE_NEWNET | CLONE_NEWNS);
+  job_run((job){.size = 2, .unjoined = true}, send_slowly_and_exit);
+}
+
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(collectives_are_right_and_cross_the_link_once),
+      cmocka_unit_test(a_link_cut_in_mid_call_times_out),
+      cmocka_unit_test(a_slow_link_delivers_what_a_rank_sent_before_it_exited)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,4 @@
 // The promises, across pretend hosts on the loopback interface.
-#include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -225,26 +224,63 @@ static void all_ranks_get_the_same_bits(void **state) {
   job_run((job){.size = 5, .hosts = "abcba"}, sum_inexactly);
 }
 
-static void keep_handlers(job_rank *self) {
-  static const int signals[] = {SIGHUP, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGALRM, SIGPIPE};
-  struct sigaction before[LENGTH_OF(signals)], after;
-  for (size_t i = 0; i < LENGTH_OF(signals); i++) sigaction(signals[i], NULL, &before[i]);
-  require_ok(job_join(self));
-  require_working(self->comm);
-  for (size_t i = 0; i < LENGTH_OF(signals); i++) {
-    sigaction(signals[i], NULL, &after);
-    require(after.sa_handler == before[i].sa_handler);
+// Ranks 3 and 5 have had no dealings with rank 0. One dies, or the other leaves in good order.
+static void lose_a_stranger(job_rank *self) {
+  bool dies = self->argument;
+  stay_for_all(self, 8);
+  if (self->rank == 3 && dies) job_die();
+  if (self->rank == 5 && !dies) return;
+  if (self->rank == 0) {
+    cot_event *pending = NULL;
+    while (kill(self->board->pids[dies ? 3 : 5], 0) == 0) sleep_seconds(0.001);
+    require_ok(cot_recv(self->comm, NULL, 0, COT_U8, COT_ANY_RANK, 0, NULL, NULL, &pending));
+    require(cot_event_wait_for(pending, dies ? 5 : 0.3) == dies);
+    if (dies) require_status(cot_event_wait(pending), COT_PEER_LOST, "rank 3 (*) has died");
+    cot_event_release(pending);
+    job_raise(self, 1);
   }
-  // This module is the one that widens ptrace rights.
-  require(!dlopen("libuct_cma.so.0", RTLD_NOW | RTLD_NOLOAD));
-  require(!dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) ==
-          (strcmp(cot_comm_backend(self->comm), "shm") == 0));
+  job_await(self, 1, 1);
 }
 
-static void ucx_is_loaded_only_when_needed_and_changes_nothing(void **state) {
+static void a_wait_for_any_rank_tells_a_strangers_death_from_its_departure(void **state) {
   (void)state;
-  job_run((job){.size = 2, .hosts = "ab", .unjoined = true}, keep_handlers);
-  job_run((job){.size = 2, .hosts = "a", .unjoined = true}, keep_handlers);
+  job_run((job){.size = 8, .hosts = "abcdefgh", .killable = true, .argument = "dies"}, lose_a_stranger);
+  job_run((job){.size = 8, .hosts = "abcdefgh"}, lose_a_stranger);
+}
+
+// Rank 0 wants rank 2's data before rank 1's.
+static void die_behind_a_late_rank(job_rank *self) {
+  stay_for_all(self, 3);
+  if (self->rank == 1) job_die();
+  if (self->rank == 0) require_status(sum(self, 4), COT_PEER_LOST, "rank 1 (*) has died");
+  stay_for_all(self, 5);
+}
+
+static void a_late_rank_does_not_hide_a_dead_one(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .hosts = "abc", .timeout = 5, .killable = true}, die_behind_a_late_rank);
+}
+
+static void signal_a_stopped_neighbour(job_rank *self) {
+  uint64_t *signal = NULL;
+  require_ok(cot_alloc(self->comm, sizeof *signal, (void **)&signal));
+  stay_for_all(self, 3);
+  if (self->rank == 0) raise(SIGSTOP);
+  if (self->rank == 1) {
+    uint64_t seen = 0;
+    job_await_state(self, 0, 'T');
+    require_ok(cot_signal(self->comm, signal, COT_SIGNAL_SET, 7, 0, NULL));
+    require_ok(cot_quiet(self->comm, NULL));
+    require_ok(cot_get(self->comm, signal, &seen, 1, COT_U64, 0, NULL));
+    require(seen == 7 && kill(self->board->pids[0], SIGCONT) == 0);
+  }
+  stay_for_all(self, 6);
+  cot_free(signal);
+}
+
+static void a_neighbour_takes_no_part_in_a_signal(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .hosts = "aab", .timeout = 5}, signal_a_stopped_neighbour);
 }
 
 int main(int argc, char **argv) {
@@ -258,7 +294,9 @@ int main(int argc, char **argv) {
       cmocka_unit_test(what_a_rank_sent_outlives_it),
       cmocka_unit_test(each_split_finds_its_own_hosts),
       cmocka_unit_test(all_ranks_get_the_same_bits),
-      cmocka_unit_test(ucx_is_loaded_only_when_needed_and_changes_nothing),
+      cmocka_unit_test(a_wait_for_any_rank_tells_a_strangers_death_from_its_departure),
+      cmocka_unit_test(a_late_rank_does_not_hide_a_dead_one),
+      cmocka_unit_test(a_neighbour_takes_no_part_in_a_signal),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -177,10 +177,6 @@ static _Noreturn void run_process(runner first, int count) {
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
   for (size_t i = 0; i < LENGTH_OF(faults); i++) signal(faults[i], SIG_DFL);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-#ifdef __SANITIZE_THREAD__
-  setenv("UCX_MEM_EVENTS", "no",
-         1);  // UCX's hook on madvise would run in threads that the sanitizer has ended
-#endif
   const char *hosts = first.plan->hosts;
   size_t process = (size_t)first.self.rank / max_size(1, (size_t)first.plan->threads);
   if (hosts) move_to_host(hosts[process % strlen(hosts)]);

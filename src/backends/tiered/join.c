@@ -1,4 +1,4 @@
-// Finding out where the ranks are, choosing the backend, and setting it up.
+// Finding out where the ranks are, and choosing the backend.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,109 +8,7 @@
 #include "base/clock.h"
 #include "bootstrap/venue.h"
 
-// ---- Forming a communicator on a hub.
-
-static cot_status lay_out(tiered_endpoint *self, const uint64_t *places, int size) {
-  size_t ranks = (size_t)size;
-  self->hosts = calloc(4 * ranks + 1, sizeof(int));
-  if (!self->hosts) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
-  self->order = self->hosts + ranks;
-  self->agents = self->order + ranks;
-  self->firsts = self->agents + ranks;
-  for (int rank = 0; rank < size; rank++) {
-    int host = 0;
-    while (host < self->host_count && places[self->agents[host]] != places[rank]) host++;
-    if (host == self->host_count) self->agents[self->host_count++] = rank;
-    self->hosts[rank] = host;
-  }
-  self->ordered = true;
-  for (int host = 0, placed = 0; host < self->host_count; self->firsts[++host] = placed) {
-    for (int rank = 0; rank < size; rank++) {
-      if (self->hosts[rank] != host) continue;
-      self->ordered &= rank == placed;
-      self->order[placed++] = rank;
-    }
-  }
-  return COT_OK;
-}
-
-typedef struct {
-  tiered_endpoint *self;
-  const invitation *invited;
-  const int *ranks;
-} neighbourhood;
-
-static cot_status check_neighbour(void *context, int local_rank) {
-  const neighbourhood *around = context;
-  party *net = &around->self->net;
-  TRY(party_status(net));
-  TRY(roll_check(net, 0, around->ranks[local_rank]));
-  return invitation_check(around->invited, around->ranks[local_rank]);
-}
-
-static cot_status join_host(tiered_endpoint *self, const invitation *invited) {
-  invitation local = {
-      .limits = invited->limits, .cancel = invited->cancel, .carries_on = invited->carries_on};
-  local.names = tiered_neighbours(self, &local.size);
-  local.rank = self->net.local_rank = tiered_local_rank(self, invited->rank);
-  const uint64_t name[] = {self->net.id, (uint64_t)local.names[0]};
-  local.key = secret_derive(&invited->key, "host", name, sizeof name);
-  int parent_ranks[MOST_RANKS];
-  for (int i = 0; i < local.size; i++) parent_ranks[i] = invitation_name(invited, local.names[i]);
-  local.parent_ranks = parent_ranks;
-  local.limits.crowded |= self->net.hub->crowded;
-  local.check_absent = check_neighbour;
-  local.context = &(neighbourhood){self, invited, local.names};
-  self->lists = calloc(4 * (size_t)local.size, sizeof *self->lists);
-  if (!self->lists) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
-  TRY(shm_backend.join(&local, &self->local));
-  // Either party_report sees this, or the next line sees its failure.
-  atomic_store(&self->net.local, self->local);
-  cot_status status = party_status(&self->net);
-  if (status != COT_OK) self->local->backend->fail(self->local, status, cot_last_error());
-  self->base.crowded = self->local->crowded;
-  return COT_OK;
-}
-
-// The barrier also makes the connections along which a failure travels.
-static cot_status greet_all(party *net, const invitation *invited) {
-  TRY(algorithms_plan(&net->call.plan, &(team){.size = net->size, .own = net->rank},
-                      &(collective){.op = OP_BARRIER}));
-  calls_launch(net, false);
-  TRY(calls_await(net, invited->limits.timeout, invited));
-  atomic_store(&net->formed, true);
-  return COT_OK;
-}
-
-static cot_status form(const backend *chosen, hub *station, const int *links, const invitation *invited,
-                       endpoint **out) {
-  tiered_endpoint *self = calloc(1, sizeof *self);
-  if (!self) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
-  self->base = (endpoint){.backend = chosen, .calls = &self->net.call.log};
-  uint64_t places[MOST_RANKS] = {0};
-  for (int rank = 0; rank < invited->size; rank++)
-    places[rank] = chosen == &ucx_backend ? (uint64_t)rank : station->cards[links[rank]].host;
-  cot_status status = party_enter(&self->net, station, invited, links);
-  if (status != COT_OK) {
-    free(self);
-    return status;
-  }
-  status = kernels_select(&self->kernels, NULL);
-  if (status == COT_OK) status = lay_out(self, places, invited->size);
-  if (status == COT_OK) status = join_host(self, invited);
-  if (status == COT_OK) status = greet_all(&self->net, invited);
-  failure outcome;
-  failure_capture(&outcome, calls_end(&self->net, status));
-  // If some rank has its communicator, so does this one, though it starts out failed.
-  if (self->local && atomic_load(&self->net.formed)) {
-    *out = &self->base;
-    return COT_OK;
-  }
-  chosen->interrupt(&self->base);
-  chosen->leave(&self->base);
-  chosen->release(&self->base, false);
-  return failure_raise(&outcome);
-}
+// ---- Splits and shrinks.
 
 static cot_status join_on_one_host(const invitation *invited, const int *links, endpoint **out) {
   invitation own = *invited;
@@ -129,7 +27,7 @@ static cot_status join_from_parent(const backend *named, const tiered_endpoint *
   }
   if (!named && parent->base.backend == &ucx_backend) named = &ucx_backend;
   if (one_host && !named) return join_on_one_host(invited, links, out);
-  return form(named ? named : &tiered_backend, station, links, invited, out);
+  return tiered_form(named ? named : &tiered_backend, station, links, false, invited, out);
 }
 
 // ---- The first meeting.
@@ -185,11 +83,13 @@ static cot_status check_readiness(const readiness *all, int size, size_t *longes
 static cot_status share_addresses(venue *place, const invitation *invited, wire *own, size_t stride) {
   char *addresses = calloc((size_t)invited->size + 1, stride);
   if (!addresses) return FAIL(COT_OUT_OF_MEMORY, "no memory for the addresses of %d ranks", invited->size);
-  wire_learn(own, addresses, stride);
   size_t bytes;
   const void *address = wire_address(own, &bytes);
   char *padded = memcpy(addresses + (size_t)invited->size * stride, address, bytes);
-  return place->exchange(place, padded, stride, addresses);
+  cot_status status = place->exchange(place, padded, stride, addresses);
+  if (status == COT_OK) return wire_learn(own, addresses, stride);
+  free(addresses);
+  return status;
 }
 
 // Takes over `cards`. `*out` may be set even after a failure.
@@ -236,7 +136,8 @@ static cot_status join_at(venue *place, const backend *named, const invitation *
   }
   place->close(place);
   if (status == COT_OK)
-    status = station ? form(chosen, station, links, invited, out) : shm_backend.join(invited, out);
+    status =
+        station ? tiered_form(chosen, station, links, true, invited, out) : shm_backend.join(invited, out);
   if (station) hub_vacate(station);
   if (station) hub_release(station);
   return status;

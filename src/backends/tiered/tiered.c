@@ -2,7 +2,6 @@
 #include "backends/tiered/tiered.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "backends/ucx/api.h"
 
@@ -120,24 +119,25 @@ static cot_status locate(endpoint *base, const char *name, const void *memory, s
   return COT_OK;
 }
 
-// Within a host the data is copied in place. Signals all go by the network, where their waiters listen.
+// Within a host the shared-memory backend does the work. Waits for signals all listen on the hub.
 static cot_status run_access(endpoint *base, const remote_access *access) {
-  party *net = net_of(base);
+  tiered_endpoint *self = tiered_of(base);
+  party *net = &self->net;
   TRY(party_status(net));
-  remote_access rest = *access;
   bool puts = access->kind == ACCESS_PUT;
-  void *theirs = NULL;
-  if (access->signal) TRY(locate(base, "signal", access->signal, sizeof(uint64_t), net->rank, &theirs));
-  theirs = NULL;
-  if (access->bytes)
-    TRY(locate(base, puts ? "dst" : "src", puts ? access->dst : access->src, access->bytes, access->peer,
-               &theirs));
-  if (theirs) {
-    memmove(puts ? theirs : access->dst, puts ? access->src : theirs, access->bytes);
-    atomic_thread_fence(memory_order_seq_cst);
-    rest.bytes = 0;
+  if ((puts || access->kind == ACCESS_GET) && self->hosts[access->peer] == self->hosts[net->rank]) {
+    remote_access near = *access;
+    near.peer = tiered_local_rank(self, access->peer);
+    TRY(self->local->backend->access(self->local, &near));
+    if (access->signal) party_nudge(net, access->peer);
+    return COT_OK;
   }
-  return rest.bytes || rest.signal || rest.kind == ACCESS_QUIET ? remote_run(net, &rest) : COT_OK;
+  void *own = NULL;
+  if (access->signal) TRY(locate(base, "signal", access->signal, sizeof(uint64_t), net->rank, &own));
+  if (access->bytes)
+    TRY(locate(base, puts ? "dst" : "src", puts ? access->dst : access->src, access->bytes, net->rank, &own));
+  if (access->kind == ACCESS_QUIET) TRY(self->local->backend->access(self->local, access));
+  return access->bytes || access->signal || access->kind == ACCESS_QUIET ? remote_run(net, access) : COT_OK;
 }
 
 static void fail(endpoint *self, cot_status status, const char *message) {

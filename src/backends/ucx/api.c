@@ -44,6 +44,24 @@ static cot_status resolve(void *library) {
   return library_resolve(library, symbols, LENGTH_OF(symbols), &ucx);
 }
 
+// As it loads, UCX patches mmap and its relatives in the C library, unless the library of its hooks has
+// started already, with them off. Returns that library's options, or NULL.
+static ucx_hook_options *forestall_hooks(void) {
+  typedef struct {
+    ucx_hook_options *ucm_global_opts;
+    void (*ucm_library_init)(void);
+  } hook_library;
+  static const library_symbol symbols[] = {LIBRARY_SYMBOL(hook_library, ucm_global_opts),
+                                           LIBRARY_SYMBOL(hook_library, ucm_library_init)};
+  hook_library hooks;
+  // It refers to a library that is not there yet, so a build that binds its symbols at once cannot be loaded.
+  void *library = dlopen("libucm.so.0", RTLD_LAZY | RTLD_LOCAL);
+  if (!library || library_resolve(library, symbols, LENGTH_OF(symbols), &hooks) != COT_OK) return NULL;
+  hooks.ucm_global_opts->enable_events = false;
+  hooks.ucm_library_init();
+  return hooks.ucm_global_opts;
+}
+
 // As it loads, UCX takes over SIGHUP and the fault signals. Later its cma module would let any process trace
 // this one, and it would print on stdout what we report as a status.
 static void restrain(const stack_t *signal_stack) {
@@ -58,8 +76,10 @@ static void load(void) {
   bool ours = !dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD);
   stack_t signal_stack;
   sigaltstack(NULL, &signal_stack);
+  ucx_hook_options *hooks = ours && !setting_text("UCX_MEM_EVENTS") ? forestall_hooks() : NULL;
   void *library = NULL;
   cot_status status = library_open("libucp.so.0", NULL, &library);
+  if (hooks) hooks->enable_events = false;  // loading has put the default back
   if (status == COT_OK) status = resolve(library);
   if (status == COT_OK && ours) restrain(&signal_stack);
   if (status != COT_OK) {

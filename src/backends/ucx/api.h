@@ -74,6 +74,11 @@ typedef struct {
 } ucx_request_params;
 
 typedef struct {
+  int log_level;
+  int enable_events;
+} ucx_hook_options;
+
+typedef struct {
   void (*ucp_get_version)(unsigned *major, unsigned *minor, unsigned *release);
   ucx_status (*ucp_config_read)(const char *prefix, const char *file, void **config);
   ucx_status (*ucp_config_modify)(void *config, const char *name, const char *value);

@@ -3,13 +3,10 @@
 #include <string.h>
 
 #include "backends/ucx/party.h"
-#include "base/clock.h"
 
 enum {
   QUANTUM_BYTES = 1 << 20,
   WINDOW_BYTES = 2 * QUANTUM_BYTES,
-  FIRST_PROBE_NANOSECONDS = 10000000,
-  LONGEST_PROBE_GAP_NANOSECONDS = 250000000,
   QUOTED_CALLS = 3,
 };
 
@@ -25,7 +22,7 @@ void calls_free(party *self) {
 
 // ---- Mismatches.
 
-static call_signature own_call(const party *self, uint64_t number) {
+call_signature calls_own(const party *self, uint64_t number) {
   call_signature found;
   return history_find(&self->call.log, number + 1, &found) && found.number == number ? found
                                                                                      : (call_signature){0};
@@ -38,10 +35,9 @@ static void describe_side(int rank, const call_signature *call, uint64_t number,
   if (call->number >= number) call_describe(call, out);
 }
 
-// `theirs` is what `peer` did as call `number` or, if that is not known, later. `detail` is for equal calls.
-static COLD cot_status mismatch(const party *self, uint64_t number, int peer, call_signature theirs,
-                                const char *detail) {
-  call_signature ours = own_call(self, number);
+cot_status calls_mismatch(const party *self, uint64_t number, int peer, call_signature theirs,
+                          const char *detail) {
+  call_signature ours = calls_own(self, number);
   text message = {0};
   text_append(&message, "call %" PRIu64 ": ", number);
   bool first = self->rank < peer;
@@ -63,7 +59,8 @@ static cot_status check_arrival(const party *self, const frame_header *header) {
   if (header->call.number > call->latest.number ||
       (!call->finished && call_equal(&header->call, &call->latest)))
     return COT_OK;
-  return mismatch(self, header->call.number, header->rank, header->call, "was not expecting what came from");
+  return calls_mismatch(self, header->call.number, header->rank, header->call,
+                        "was not expecting what came from");
 }
 
 static cot_status check_early(const party *self) {
@@ -82,11 +79,11 @@ static cot_status use(party *self, const move *next, const frame_header *header,
                       size_t bytes) {
   call_state *call = &self->call;
   if (UNLIKELY(!call_equal(&header->call, &call->latest)))
-    return mismatch(self, call->latest.number, header->rank, header->call, "");
+    return calls_mismatch(self, call->latest.number, header->rank, header->call, "");
   if (UNLIKELY(header->message_bytes != next->bytes || bytes > next->bytes - call->plan.receives.moved)) {
     text detail = {0};
     text_append(&detail, "expects %zu bytes and gets %" PRIu64 " from", next->bytes, header->message_bytes);
-    return mismatch(self, call->latest.number, header->rank, header->call, detail.chars);
+    return calls_mismatch(self, call->latest.number, header->rank, header->call, detail.chars);
   }
   if (UNLIKELY(header->chain != call->chain)) {
     text calls = {0};
@@ -118,16 +115,22 @@ static cot_status receive_data(party *self, const frame_header *header, const ch
   return COT_OK;
 }
 
+cot_status calls_receive(party *self, const frame_header *header, const char *data, size_t bytes) {
+  if (header->kind == FRAME_DATA) return receive_data(self, header, data, bytes);
+  self->peers[header->rank].flow.credits++;
+  return COT_OK;
+}
+
 static bool send_piece(party *self) {
   call_state *call = &self->call;
   const move *next = agenda_sending(&call->plan);
   if (!next) return false;
   call_flow *flow = &self->peers[next->peer].flow;
-  if (flow->sent - flow->credits * QUANTUM_BYTES >= WINDOW_BYTES || !party_has_room(self, next->peer) ||
-      self->peers[next->peer].left)
+  size_t room = party_room(self, next->peer);
+  if (flow->sent - flow->credits * QUANTUM_BYTES >= WINDOW_BYTES || !room || self->peers[next->peer].left)
     return false;
   size_t at = call->plan.sends.moved;
-  size_t bytes = min_size(next->bytes - at, FRAME_BYTES);
+  size_t bytes = min_size(next->bytes - at, room);
   frame_header header = {
       .kind = FRAME_DATA, .call = call->latest, .chain = call->chain, .message_bytes = next->bytes};
   flow->last_frame = party_send(self, next->peer, header, bytes ? next->from + at : NULL, bytes);
@@ -164,141 +167,6 @@ cot_status calls_turn(party *self, bool *happened) {
   call->running = !agenda_done(plan) || call->settled < plan->sends.count;
   *happened |= !call->running || steps != call->moved + plan->receives.done + call->settled;
   return COT_OK;
-}
-
-// ---- Stalls.
-
-// The rank whose data is needed next, and the rank that must take this one's; each may be COT_NO_RANK.
-static int awaited_source(party *self) {
-  const move *next = self->call.running ? agenda_receiving(&self->call.plan) : NULL;
-  return next && !self->peers[next->peer].flow.early.first ? next->peer : COT_NO_RANK;
-}
-
-static int awaited_target(const party *self) {
-  const call_state *call = &self->call;
-  const move *next = agenda_sending(&call->plan);
-  if (!next && call->settled < call->plan.sends.done) next = &call->plan.sends.moves[call->settled];
-  return next ? next->peer : COT_NO_RANK;
-}
-
-static int awaited(party *self) {
-  int source = awaited_source(self);
-  return source != COT_NO_RANK ? source : awaited_target(self);
-}
-
-static bool stalled(const call_state *call) {
-  return call->running && call->asked_rank != COT_NO_RANK && call->stall_moved == call->moved;
-}
-
-static void blame(const party *self, whereabouts *out) {
-  const call_state *call = &self->call;
-  bool silent = call->unanswered > 1 || !call->answered;
-  out->culprit = silent ? call->asked_rank : call->answer.culprit;
-  out->culprit_silent = silent || call->answer.culprit_silent;
-  out->culprit_finished = call->answer.culprit_finished;
-  out->culprit_latest = call->answer.culprit_latest;
-}
-
-static void answer_probe(party *self, const frame_header *header) {
-  const call_state *call = &self->call;
-  whereabouts own = {.latest = call->latest,
-                     .asked = own_call(self, header->call.number),
-                     .moved = call->moved,
-                     .finished = call->finished,
-                     .culprit = self->rank,
-                     .culprit_finished = call->finished,
-                     .culprit_latest = call->latest};
-  if (stalled(call) && (call->answered || call->unanswered > 1)) blame(self, &own);
-  party_send(self, header->rank, (frame_header){.kind = FRAME_WHEREABOUTS}, &own, sizeof own);
-}
-
-// The answer comes behind all that the peer had sent, so if it is past this call, nothing more will come.
-static cot_status read_answer(party *self, int peer, const whereabouts *theirs) {
-  call_state *call = &self->call;
-  if (!call->running) return COT_OK;
-  uint64_t number = call->latest.number;
-  bool same = theirs->latest.number == number;
-  bool past = theirs->latest.number > number || (same && theirs->finished);
-  if ((same && !call_equal(&theirs->latest, &call->latest)) || (past && awaited_source(self) == peer))
-    return mismatch(self, number, peer, theirs->asked.number == number ? theirs->asked : theirs->latest,
-                    "expects data, and none comes from");
-  if (peer != call->asked_rank) return COT_OK;
-  call->stirs += same && call->answered && theirs->moved != call->answer.moved;
-  call->answer = *theirs;
-  call->answered = true;
-  call->unanswered = 0;
-  return COT_OK;
-}
-
-cot_status calls_receive(party *self, const frame_header *header, const char *data, size_t bytes) {
-  if (header->kind == FRAME_DATA) return receive_data(self, header, data, bytes);
-  if (header->kind == FRAME_CREDIT) self->peers[header->rank].flow.credits++;
-  if (header->kind == FRAME_PROBE) answer_probe(self, header);
-  whereabouts theirs;
-  if (header->kind != FRAME_WHEREABOUTS || bytes != sizeof theirs) return COT_OK;
-  memcpy(&theirs, data, sizeof theirs);
-  return read_answer(self, header->rank, &theirs);
-}
-
-static void describe_call(const party *self, text *out) {
-  if (self->call.latest.number == 0) {
-    text_append(out, "set-up");
-    return;
-  }
-  text_append(out, "call %" PRIu64 ", ", self->call.latest.number);
-  call_describe(&self->call.latest, out);
-}
-
-static cot_status check_peer(party *self, int rank) {
-  if (rank == COT_NO_RANK || !party_gone(self, rank)) return COT_OK;
-  text name = {0};
-  describe_call(self, &name);
-  party_check_source(self, rank);
-  return FAIL(COT_PEER_LOST, "%s: %s", name.chars, cot_last_error());
-}
-
-static cot_status check_stall(party *self, void *context) {
-  (void)context;
-  call_state *call = &self->call;
-  TRY(check_peer(self, awaited_source(self)));
-  TRY(check_peer(self, awaited_target(self)));
-  int rank = awaited(self);
-  int64_t now = clock_nanoseconds();
-  if (!stalled(call) || rank != call->asked_rank) {
-    call->stall_moved = call->moved;
-    call->asked_rank = rank;
-    call->probe_gap = FIRST_PROBE_NANOSECONDS;
-    call->next_probe = now + call->probe_gap;
-    call->unanswered = 0;
-    call->answered = false;
-  }
-  if (rank == COT_NO_RANK || now < call->next_probe) return COT_OK;
-  // A peer that has stopped is not sent an endless queue of these.
-  if (call->unanswered < 2)
-    party_send(self, rank, (frame_header){.kind = FRAME_PROBE, .call = call->latest}, NULL, 0);
-  call->unanswered += call->unanswered < 2;
-  if (call->probe_gap < LONGEST_PROBE_GAP_NANOSECONDS) call->probe_gap += call->probe_gap / 4;
-  call->next_probe = now + call->probe_gap;
-  return COT_OK;
-}
-
-static void describe_stall(party *self, void *context, text *out) {
-  (void)context;
-  describe_call(self, out);
-  if (!stalled(&self->call)) return;
-  whereabouts verdict;
-  blame(self, &verdict);
-  text_append(out, "%s is missing ", self->call.latest.number ? "," : "");
-  party_name(self, verdict.culprit, out);
-  if (verdict.culprit_silent) {
-    text_append(out, ", which does not answer: it is stopped, or the link to it is cut");
-  } else if (verdict.culprit_latest.number == 0) {
-    text_append(out, ", which has made no call");
-  } else {
-    text_append(out, ", which %s call %" PRIu64 ", ", verdict.culprit_finished ? "last finished" : "is in",
-                verdict.culprit_latest.number);
-    call_describe(&verdict.culprit_latest, out);
-  }
 }
 
 // ---- A call, as its caller sees it.
@@ -346,33 +214,4 @@ void calls_launch(party *self, bool loose) {
   self->hub->visits++;
   party_turn(self, false);
   hub_unlock(self->hub);
-}
-
-static bool over(party *self, void *context) { return (void)context, !self->call.running; }
-
-static uint64_t progress(party *self, void *context) {
-  return (void)context, self->call.moved + self->call.stirs;
-}
-
-// A rank that has sent its part may go on to leave the parent, so only the awaited one is asked after.
-static cot_status check_set_up(party *self, void *context) {
-  const invitation *invited = context;
-  if (!invited) return COT_OK;
-  TRY(invitation_check(invited, COT_NO_RANK));
-  hub_lock(self->hub);
-  int rank = awaited_source(self);
-  uint64_t moved = self->call.moved;
-  hub_unlock(self->hub);
-  failure verdict = {COT_OK, ""};
-  if (rank != COT_NO_RANK && invited->check_absent)
-    failure_capture(&verdict, invited->check_absent(invited->context, rank));
-  hub_lock(self->hub);
-  bool still_awaited = moved == self->call.moved && rank == awaited_source(self);
-  hub_unlock(self->hub);
-  return still_awaited ? failure_raise(&verdict) : COT_OK;
-}
-
-cot_status calls_await(party *self, double timeout, const invitation *set_up) {
-  static const party_wait_kind for_plan = {over, check_stall, check_set_up, progress, describe_stall, false};
-  return party_await(self, &for_plan, (void *)set_up, timeout);
 }

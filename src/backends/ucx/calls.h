@@ -1,7 +1,6 @@
 // Collectives on the network: carrying out agendas, and finding out who differs or is missing.
 //
-// Every frame of data has its call's signature, so nothing wrong is ever used. Ranks in different calls may
-// send each other nothing at all, so a rank that has waited a while asks its peer where it is.
+// Every frame of data has its call's signature, so nothing wrong is ever used.
 #pragma once
 
 #include "backends/ucx/algorithms.h"
@@ -51,6 +50,14 @@ void calls_prepare(party *self);
 void calls_free(party *self);
 cot_status calls_receive(party *self, const frame_header *header, const char *data, size_t bytes);
 cot_status calls_turn(party *self, bool *happened);
+cot_status stalls_receive(party *self, const frame_header *header, const char *data, size_t bytes);
+
+// This rank's call with that number, or zeros.
+call_signature calls_own(const party *self, uint64_t number);
+
+// `theirs` is what `peer` did as call `number` or, if that is not known, later. `detail` is for equal calls.
+COLD cot_status calls_mismatch(const party *self, uint64_t number, int peer, call_signature theirs,
+                               const char *detail);
 
 // Without the lock. One call may run several agendas, which are built in `self->call.plan` while none runs.
 // calls_end stops any that does, and makes a failure stick.
@@ -60,5 +67,5 @@ cot_status calls_end(party *self, cot_status status);
 // `loose` if the receivers' results do not show that all ranks agree; the next barrier then makes sure of it.
 void calls_launch(party *self, bool loose);
 
-// `set_up` is NULL after call 0.
+// When it returns, the agenda touches no buffer any more. `set_up` is NULL after call 0.
 cot_status calls_await(party *self, double timeout, const invitation *set_up);

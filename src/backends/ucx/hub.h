@@ -10,9 +10,9 @@
 
 typedef struct party party;
 
-typedef struct {
+typedef struct hub {
   pthread_mutex_t lock;  // guards the wire, and all parties
-  wire *wire;            // NULL once the last party has left
+  wire *wire;            // NULL soon after the last party has left
   party *parties;
   size_t seats;        // parties, and the opener until it calls hub_vacate
   frame_queue early;   // for parties that are yet to be made here
@@ -24,9 +24,11 @@ typedef struct {
   bool events_due;
   bool dozing;  // the thread is asleep until a frame comes
   bell changed;
-  int kick;  // an eventfd that wakes the thread
-  pthread_t thread;
-  bool serving;
+  int kick;      // an eventfd that wakes the thread
+  bool serving;  // it has its thread
+  struct hub *next_served;
+  void *lanes;  // this rank's part of their memory, or NULL
+  bool (*free_lanes)(void *memory);
   atomic_size_t references;
 } hub;
 
@@ -36,18 +38,28 @@ cot_status hub_open(const char *interface, host_card *cards, int size, int own, 
 // Starts serving, once the wire has learnt the addresses.
 cot_status hub_start(hub *self);
 
-// Gives up a seat, without the lock. The last closes the wire.
+// Gives up a seat, without the lock, and never waits. After the last, the wire is closed.
 void hub_vacate(hub *self);
 void hub_release(hub *self);
 
+// With the lock, once there is no seat: the first has the thread do the second when all has been delivered.
+void hub_dismiss(hub *self);
+void hub_close(hub *self);
+
 static inline void hub_lock(hub *self) { pthread_mutex_lock(&self->lock); }
 
-// Also completes the events that are due.
+// Leaves the events that are due to the thread.
 void hub_unlock(hub *self);
+
+// Completes them, and drops the lock meanwhile. It runs callbacks, so it is not for a thread in a collective.
+void hub_complete(hub *self);
 
 // With the lock: moves everything along once, and returns whether anything happened. With `watching`, also
 // looks for lost peers and passed deadlines.
 bool hub_turn(hub *self, bool watching);
+
+// With the lock: a caller's turn.
+void hub_visit(hub *self);
 
 // With the lock: seats `member`, and gives it the frames that came early.
 void hub_seat(hub *self, party *member);

@@ -1,11 +1,7 @@
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backends/ucx/party.h"
-#include "base/clock.h"
-
-enum { STAGE_WAITING, STAGE_SENDING, STAGE_LEAVING, STAGE_DONE };
 
 static void append(transfer_list *list, transfer *item) {
   item->next = NULL;
@@ -41,10 +37,11 @@ static void retire(party *self, transfer_batch *batch) {
     self->hub->events_due = true;
   }
   atomic_store(&batch->done, true);
+  if (self->hub->sleepers) bell_ring(&self->hub->changed);
 }
 
 static void finish(party *self, transfer *done) {
-  done->stage = STAGE_DONE;
+  done->stage = MESSAGE_DONE;
   self->mail.moved++;
   if (--done->batch->unfinished == 0) retire(self, done->batch);
 }
@@ -88,7 +85,7 @@ static cot_status pair(party *self, transfer *receive, const frame_header *heade
                        size_t bytes) {
   receive->peer = header->rank;
   if (receive->sender) *receive->sender = header->rank;
-  if (header->count != receive->count || header->variant != receive->dtype || bytes > receive->bytes) {
+  if (header->count != receive->count || header->variant != receive->dtype) {
     return FAIL(COT_MISMATCH, "with tag %d, rank %d sent %s[%zu] but rank %d receives %s[%zu]", receive->tag,
                 header->rank, cot_dtype_name((cot_dtype)header->variant), (size_t)header->count, self->rank,
                 cot_dtype_name(receive->dtype), receive->count);
@@ -99,6 +96,7 @@ static cot_status pair(party *self, transfer *receive, const frame_header *heade
     party_send(self, header->rank, (frame_header){.kind = FRAME_ACCEPT, .ticket = header->ticket}, NULL, 0);
     return COT_OK;
   }
+  if (bytes != receive->bytes) return FAIL(COT_SYSTEM_ERROR, "rank %d sent a garbled message", header->rank);
   if (bytes) memcpy(receive->buffer, data, bytes);
   finish(self, receive);
   return COT_OK;
@@ -120,6 +118,7 @@ static cot_status open_message(party *self, const frame_header *header, const ch
 cot_status messages_receive(party *self, const frame_header *header, const char *data, size_t bytes) {
   message_state *mail = &self->mail;
   mail->moved++;
+  self->peers[header->rank].messages_in++;
   if (header->kind == FRAME_EAGER || header->kind == FRAME_OFFER)
     return open_message(self, header, data, bytes);
   transfer *before = NULL;
@@ -128,7 +127,7 @@ cot_status messages_receive(party *self, const frame_header *header, const char 
   if (!item || bytes > item->bytes - item->moved)
     return FAIL(COT_SYSTEM_ERROR, "rank %d sent part of no known message", header->rank);
   if (header->kind == FRAME_ACCEPT) {
-    item->stage = STAGE_SENDING;
+    item->stage = MESSAGE_SENDING;
     append(&mail->sending, remove_after(&mail->offered, before));
     return COT_OK;
   }
@@ -154,20 +153,20 @@ static cot_status post_receive(party *self, transfer *receive) {
 
 // ---- Sending. Once a send's last frame is on its way, `moved` holds that frame's number.
 
-static void describe_transfer(const transfer *which, text *out) {
+void messages_describe(const transfer *which, text *out) {
   text_append(out, "%s(%s[%zu], tag %d)", which->direction == COT_SEND ? "send" : "recv",
               cot_dtype_name(which->dtype), which->count, which->tag);
 }
 
-static cot_status check_peer(party *self, const transfer *request) {
+cot_status messages_check_peer(party *self, const transfer *request) {
   if (party_check_source(self, request->peer) == COT_OK) return COT_OK;
   text name = {0};
-  describe_transfer(request, &name);
+  messages_describe(request, &name);
   return FAIL(COT_PEER_LOST, "%s on rank %d: %s", name.chars, self->rank, cot_last_error());
 }
 
 static cot_status post_send(party *self, transfer *send) {
-  if (party_gone(self, send->peer)) return check_peer(self, send);
+  if (party_gone(self, send->peer)) return messages_check_peer(self, send);
   bool eager = send->bytes <= COT_EAGER_BYTES;
   send->ticket = self->mail.tickets++;
   frame_header header = {.kind = eager ? FRAME_EAGER : FRAME_OFFER,
@@ -177,7 +176,7 @@ static cot_status post_send(party *self, transfer *send) {
                          .count = send->count};
   uint64_t number = party_send(self, send->peer, header, send->buffer, eager ? send->bytes : 0);
   if (eager) send->moved = number;
-  if (eager) send->stage = STAGE_LEAVING;
+  if (eager) send->stage = MESSAGE_LEAVING;
   append(eager ? &self->mail.sending : &self->mail.offered, send);
   return COT_OK;
 }
@@ -186,17 +185,19 @@ static void send_pieces(party *self) {
   message_state *mail = &self->mail;
   for (transfer *before = NULL, *send = mail->sending.first, *next; send; send = next) {
     next = send->next;
-    if (send->stage == STAGE_SENDING && party_has_room(self, send->peer)) {
-      size_t bytes = min_size(send->bytes - send->moved, FRAME_BYTES);
+    size_t room = send->stage == MESSAGE_SENDING ? party_room(self, send->peer) : 0;
+    if (room) {
+      size_t bytes = min_size(send->bytes - send->moved, room);
       uint64_t number =
           party_send(self, send->peer, (frame_header){.kind = FRAME_PIECE, .ticket = send->ticket},
                      send->buffer + send->moved, bytes);
       mail->moved++;
+      self->peers[send->peer].pieces_out++;
       send->moved += bytes;
-      if (send->moved == send->bytes) send->stage = STAGE_LEAVING;
-      if (send->stage == STAGE_LEAVING) send->moved = number;
+      if (send->moved == send->bytes) send->stage = MESSAGE_LEAVING;
+      if (send->stage == MESSAGE_LEAVING) send->moved = number;
     }
-    if (send->stage == STAGE_LEAVING && party_sent(self, send->peer, send->moved)) {
+    if (send->stage == MESSAGE_LEAVING && party_sent(self, send->peer, send->moved)) {
       finish(self, remove_after(&mail->sending, before));
     } else {
       before = send;
@@ -204,54 +205,11 @@ static void send_pieces(party *self) {
   }
 }
 
-// ---- Waiting. Whoever works the hub keeps the deadline, since a batch with an event may have no waiter.
-
-static void describe(party *self, void *context, text *out) {
-  const transfer *oldest = NULL;
-  for (const transfer_batch *batch = self->mail.batches; batch; batch = batch->next) {
-    for (size_t i = batch->count; (!context || batch == context) && i-- > 0;) {
-      if (batch->transfers[i].stage != STAGE_DONE) oldest = &batch->transfers[i];
-    }
-  }
-  if (!oldest) return;
-  describe_transfer(oldest, out);
-  party_describe_source(self, oldest->peer, out);
-  // The commonest cause is a wrong tag.
-  for (const frame *kept = self->mail.unexpected.first; kept && oldest->direction == COT_RECV;
-       kept = kept->next) {
-    if (oldest->peer != COT_ANY_RANK && oldest->peer != kept->header.rank) continue;
-    text_append(out, "; a message from rank %d with tag %d has not been received", kept->header.rank,
-                kept->header.tag);
-    break;
-  }
-}
-
-static cot_status watch(party *self) {
-  enum { LOOK_NANOSECONDS = 10000000 };
-  message_state *mail = &self->mail;
-  int64_t now = clock_nanoseconds();
-  if (now - mail->watched_time < LOOK_NANOSECONDS) return COT_OK;
-  // A longer gap means that this process was stopped too.
-  mail->stalled_seconds += fmin((double)(now - mail->watched_time) * 1e-9, 1);
-  if (mail->moved != mail->watched_moved) mail->stalled_seconds = 0;
-  mail->watched_moved = mail->moved;
-  mail->watched_time = now;
-  for (const transfer_batch *batch = mail->batches; batch; batch = batch->next) {
-    for (const transfer *request = batch->transfers; request < batch->transfers + batch->count; request++) {
-      if (request->stage != STAGE_DONE) TRY(check_peer(self, request));
-    }
-  }
-  if (!mail->batches || mail->stalled_seconds < self->timeout) return COT_OK;
-  text missing = {0};
-  describe(self, NULL, &missing);
-  return FAIL(COT_TIMEOUT, "timed out after %g s: %s", self->timeout, missing.chars);
-}
-
 cot_status messages_turn(party *self, bool watching, bool *happened) {
   uint64_t before = self->mail.moved;
   send_pieces(self);
   *happened |= self->mail.moved != before;
-  return watching ? watch(self) : COT_OK;
+  return watching ? messages_watch(self) : COT_OK;
 }
 
 void messages_start(party *self, transfer_batch *batch) {
@@ -264,49 +222,19 @@ void messages_start(party *self, transfer_batch *batch) {
   batch->next = mail->batches;
   if (batch->next) batch->next->previous = batch;
   mail->batches = batch;
-  if (!batch->next) mail->watched_moved = mail->moved - 1;  // the deadline starts afresh
   cot_status status = party_status(self);
   for (size_t i = 0, count = batch->count; i < count && status == COT_OK; i++) {
     transfer *request = &batch->transfers[i];
     request->batch = batch;
     request->moved = 0;
-    request->stage = STAGE_WAITING;
+    request->stage = MESSAGE_WAITING;
     status = request->direction == COT_SEND ? post_send(self, request) : post_receive(self, request);
   }
   if (status != COT_OK) party_fail(self, status);
   party_turn(self, false);
-  if (mail->batches && batch->event) hub_rouse(station);
+  if (mail->batches) hub_rouse(station);
   // A party that has left is not on the hub's list.
   if (mail->finished) messages_complete(self);
+  hub_complete(station);
   hub_unlock(station);
-}
-
-// An event may also be failed by its stream, before the batch has started.
-static bool over(party *self, void *context) {
-  const transfer_batch *batch = context;
-  return (void)self, atomic_load(&batch->done) || (batch->event && event_is_done(batch->event));
-}
-
-static uint64_t progress(party *self, void *context) { return (void)context, self->mail.moved; }
-
-cot_status messages_transfer(party *self, transfer *request) {
-  static const party_wait_kind for_batch = {
-      .over = over, .progress = progress, .describe = describe, .despite_failure = true};
-  transfer_batch batch = {.transfers = request, .count = 1};
-  messages_start(self, &batch);
-  party_await(self, &for_batch, &batch, INFINITY);
-  return batch.failed ? party_status(self) : COT_OK;
-}
-
-void messages_advance(party *self, transfer_batch *batch, double seconds) {
-  static const party_wait_kind for_event = {.over = over, .progress = progress, .despite_failure = true};
-  static const party_wait_kind for_a_while = {.over = over, .despite_failure = true};
-  if (seconds > 0) {
-    party_await(self, isinf(seconds) ? &for_event : &for_a_while, batch, seconds);
-    return;
-  }
-  hub_lock(self->hub);
-  self->hub->visits++;
-  hub_turn(self->hub, false);
-  hub_unlock(self->hub);
 }

@@ -9,6 +9,8 @@ typedef struct {
   transfer *first, *last;
 } transfer_list;
 
+enum { MESSAGE_WAITING, MESSAGE_SENDING, MESSAGE_LEAVING, MESSAGE_DONE };
+
 typedef struct {
   transfer_batch *batches;   // unfinished
   transfer_batch *finished;  // with events yet to be completed
@@ -17,14 +19,17 @@ typedef struct {
   frame_queue unexpected;
   uint32_t tickets;
   uint64_t moved;
-  uint64_t watched_moved;
-  int64_t watched_time;
-  double stalled_seconds;
+  double watched_at;
 } message_state;
 
 // With the lock.
 cot_status messages_receive(party *self, const frame_header *header, const char *data, size_t bytes);
 cot_status messages_turn(party *self, bool watching, bool *happened);
+cot_status messages_watch(party *self);  // for lost peers and passed deadlines
+cot_status messages_check_peer(party *self, const transfer *request);
+
+// Appends words such as "recv(f32[4], tag 3)".
+void messages_describe(const transfer *which, text *out);
 
 // With the lock. Fails all that is unfinished, once the party has failed or is closing.
 void messages_abandon(party *self);

@@ -1,11 +1,14 @@
 #include "backends/ucx/party.h"
 
 #include <coterie/transfer.h>
+#include <math.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
+#include "base/clock.h"
 #include "base/reference.h"
 
 cot_status party_enter(party *self, hub *station, const invitation *invited, const int *links) {
@@ -33,6 +36,15 @@ uint64_t party_send(party *self, int rank, frame_header header, const void *data
   return wire_send(self->hub->wire, self->peers[rank].link, &header, data, bytes);
 }
 
+void party_nudge(party *self, int rank) {
+  hub_lock(self->hub);
+  if (rank == self->rank) bell_ring(&self->hub->changed);
+  // Frames that are still to come will do as well.
+  if (rank != self->rank && !atomic_load(&self->closing) && party_room(self, rank))
+    party_send(self, rank, (frame_header){.kind = FRAME_KNOCK}, NULL, 0);
+  hub_unlock(self->hub);
+}
+
 // Set-up connects each rank to those 1, 2, 4... away, so news that all pass on gets round any few losses.
 static void tell_neighbours(party *self, frame_header header, const void *data, size_t bytes) {
   for (int rank = 0; rank < self->size; rank++) {
@@ -42,14 +54,17 @@ static void tell_neighbours(party *self, frame_header header, const void *data, 
   }
 }
 
+enum { NEWS_FORMED = 1, NEWS_FORSAKEN = 2 };
+
 static frame_header news(const party *self, frame_kind kind, size_t *bytes) {
   bool failed = atomic_load(&self->failed);
   *bytes = failed ? strlen(self->report.message) : 0;
-  return (frame_header){.kind = kind,
-                        .variant = atomic_load(&self->formed),
-                        .party = self->id,
-                        .rank = self->rank,
-                        .tag = failed ? (int32_t)self->report.status : COT_OK};
+  return (frame_header){
+      .kind = kind,
+      .variant = (atomic_load(&self->formed) ? NEWS_FORMED : 0) | (self->forsaken ? NEWS_FORSAKEN : 0),
+      .party = self->id,
+      .rank = self->rank,
+      .tag = failed ? (int32_t)self->report.status : COT_OK};
 }
 
 static void announce(party *self) {
@@ -136,13 +151,38 @@ static cot_status check_rank(party *self, int rank) {
               wire_lost(self->hub->wire, peer->link));
 }
 
+// A rank that never had a link to this one may have left in good order. Those that it greeted in set-up know.
+static void inquire(party *self, int rank) {
+  enum { GAP_NANOSECONDS = 50000000 };
+  int64_t now = clock_nanoseconds();
+  if (now < self->peers[rank].next_inquiry) return;
+  self->peers[rank].next_inquiry = now + GAP_NANOSECONDS;
+  for (int distance = 1; distance < self->size; distance *= 2) {
+    int witness = (rank + distance) % self->size;
+    if (!party_gone(self, witness))
+      party_send(self, witness, (frame_header){.kind = FRAME_INQUIRY, .tag = rank}, NULL, 0);
+  }
+}
+
+static void discuss_fate(party *self, const frame_header *header) {
+  if (header->tag < 0 || header->tag >= self->size) return;
+  party_peer *peer = &self->peers[header->tag];
+  if (header->kind == FRAME_FATE) {
+    peer->would_take_leave = true;
+    peer->left |= header->variant;
+  } else if (peer->would_take_leave && check_rank(self, header->tag) != COT_OK) {
+    party_send(self, header->rank,
+               (frame_header){.kind = FRAME_FATE, .variant = peer->left, .tag = header->tag}, NULL, 0);
+  }
+}
+
 cot_status party_check_source(party *self, int source) {
   if (source != COT_ANY_RANK) return check_rank(self, source);
   for (int rank = 0, departed = 0; rank < self->size; rank++) {
+    const party_peer *peer = &self->peers[rank];
     if (check_rank(self, rank) == COT_OK) continue;
-    // A rank that never had a link to this one may have left in good order.
-    bool died = !self->peers[rank].left && wire_heard(self->hub->wire, self->peers[rank].link);
-    if (died || ++departed == self->size - 1) return COT_PEER_LOST;
+    if ((peer->would_take_leave && !peer->left) || ++departed == self->size - 1) return COT_PEER_LOST;
+    if (!peer->would_take_leave) inquire(self, rank);
   }
   return COT_OK;
 }
@@ -153,19 +193,64 @@ void party_describe_source(const party *self, int source, text *out) {
   if (source != COT_ANY_RANK) party_name(self, source, out);
 }
 
+// With `asking`, that rank answers with its own news.
+static void tell_rank(party *self, int rank, bool asking) {
+  size_t bytes;
+  frame_header header = news(self, FRAME_FAILURE, &bytes);
+  header.count = asking;
+  party_send(self, rank, header, self->report.message, bytes);
+}
+
+static void hear_news(party *self, const frame_header *header, const char *data, size_t bytes) {
+  party_peer *peer = &self->peers[header->rank];
+  *(header->kind == FRAME_FAREWELL ? &peer->left : &peer->has_failed) = true;
+  if (header->variant & NEWS_FORMED) atomic_store(&self->formed, true);
+  if (header->variant & NEWS_FORSAKEN) self->forsaken = true;
+  text message = {0};
+  text_append(&message, "%.*s", (int)bytes, data);
+  if (header->tag != COT_OK) party_report(self, (cot_status)header->tag, message.chars);
+  if (header->count) tell_rank(self, header->rank, false);
+}
+
+static bool poll_over(party *self, void *context) {
+  (void)context;
+  if (atomic_load(&self->formed) || self->forsaken) return true;
+  for (int rank = 0; rank < self->size; rank++) {
+    if (rank != self->rank && !self->peers[rank].has_failed && !party_gone(self, rank)) return false;
+  }
+  return true;
+}
+
+static cot_status check_token(party *self, void *cancel) { return (void)self, cancel_check(cancel); }
+
+bool party_poll_set_up(party *self, const cot_cancel *cancel) {
+  static const party_wait_kind for_answers = {
+      .over = poll_over, .check_unlocked = check_token, .despite_failure = true};
+  hub_lock(self->hub);
+  for (int rank = 0; rank < self->size && !poll_over(self, NULL); rank++) {
+    if (rank != self->rank && !party_gone(self, rank)) tell_rank(self, rank, true);
+  }
+  hub_unlock(self->hub);
+  // Their hubs answer at once. Any rank that is in the next round already must not run out of time for this
+  // one.
+  cot_status status = party_await(self, &for_answers, (void *)cancel, fmin(self->timeout / 2, 1));
+  hub_lock(self->hub);
+  bool keeps = atomic_load(&self->formed) && !self->forsaken;
+  self->forsaken |= !keeps && status != COT_CANCELLED;
+  hub_unlock(self->hub);
+  return keeps;
+}
+
 void party_receive(party *self, const frame_header *header, const char *data, size_t bytes) {
   if (header->rank < 0 || header->rank >= self->size) return;
-  if (header->kind == FRAME_FAILURE || header->kind == FRAME_FAREWELL) {
-    self->peers[header->rank].left |= header->kind == FRAME_FAREWELL;
-    if (header->variant) atomic_store(&self->formed, true);
-    text message = {0};
-    text_append(&message, "%.*s", (int)bytes, data);
-    if (header->tag != COT_OK) party_report(self, (cot_status)header->tag, message.chars);
-  }
+  self->peers[header->rank].would_take_leave = true;
+  if (header->kind == FRAME_INQUIRY || header->kind == FRAME_FATE) discuss_fate(self, header);
+  if (header->kind == FRAME_FAILURE || header->kind == FRAME_FAREWELL) hear_news(self, header, data, bytes);
   if (header->kind == FRAME_ROLL) roll_receive(self, header, data, bytes);
   if (header->kind < FRAME_DATA || stopped(self)) return;
   cot_status status = header->kind >= FRAME_PUT     ? remote_receive(self, header, data, bytes)
                       : header->kind >= FRAME_EAGER ? messages_receive(self, header, data, bytes)
+                      : header->kind >= FRAME_PROBE ? stalls_receive(self, header, data, bytes)
                                                     : calls_receive(self, header, data, bytes);
   if (status != COT_OK) party_fail(self, status);
 }
@@ -182,73 +267,4 @@ bool party_turn(party *self, bool watching) {
   happened |= self->mail.batches != NULL;
   messages_abandon(self);
   return happened;
-}
-
-// ---- Waiting. A caller works the hub itself while it spins, and leaves that to the hub's thread once it
-// sleeps.
-
-typedef struct {
-  party *self;
-  const party_wait_kind *kind;
-  void *context;
-  uint64_t progress;
-  bool over, asleep;
-} waiter;
-
-static bell *pending(void *context) {
-  waiter *wait = context;
-  party *self = wait->self;
-  hub *station = self->hub;
-  hub_lock(station);
-  wait->over = !station->wire || wait->kind->over(self, wait->context);
-  if (!wait->over && !wait->asleep) {
-    station->visits++;
-    hub_turn(station, false);
-    wait->over = wait->kind->over(self, wait->context);
-  }
-  uint64_t before = wait->progress;
-  if (wait->kind->progress) wait->progress = wait->kind->progress(self, wait->context);
-  hub_unlock(station);
-  return wait->over || wait->progress != before ? NULL : &station->changed;
-}
-
-static cot_status check(void *context) {
-  waiter *wait = context;
-  party *self = wait->self;
-  if (!wait->kind->despite_failure) TRY(party_status(self));
-  if (wait->kind->check_unlocked) TRY(wait->kind->check_unlocked(self, wait->context));
-  if (!wait->asleep) hub_delegate(self->hub, true);
-  wait->asleep = true;
-  hub_lock(self->hub);
-  // The hub's thread may be held up in a callback.
-  hub_turn(self->hub, true);
-  failure verdict = {COT_OK, ""};
-  if (wait->kind->check && !wait->kind->over(self, wait->context))
-    failure_capture(&verdict, wait->kind->check(self, wait->context));
-  hub_unlock(self->hub);
-  return failure_raise(&verdict);
-}
-
-static void describe(void *context, text *out) {
-  waiter *wait = context;
-  hub_lock(wait->self->hub);
-  if (wait->kind->describe) wait->kind->describe(wait->self, wait->context, out);
-  hub_unlock(wait->self->hub);
-}
-
-// Ranks on different hosts cannot cheaply agree who speaks, so each does.
-static bool claim_warning(void *context) { return ((waiter *)context)->kind->describe; }
-
-cot_status party_await(party *self, const party_wait_kind *kind, void *context, double timeout) {
-  static const wait_kind for_network = {
-      .pending = pending, .check = check, .describe = describe, .claim_warning = claim_warning};
-  waiter wait = {.self = self, .kind = kind, .context = context};
-  cot_status status = COT_OK;
-  // Progress ends one wait and starts the next, with a fresh spin and a fresh timeout.
-  while (status == COT_OK && !wait.over) {
-    status = wait_until(&for_network, &wait, (wait_limits){timeout, self->hub->crowded});
-    if (wait.asleep) hub_delegate(self->hub, false);
-    wait.asleep = false;
-  }
-  return status;
 }

@@ -1,5 +1,6 @@
 // One rank's membership of a communicator on the network: who is gone, the first failure, and waiting. The
-// state is shared by calls.c, messages.c, remote.c and roll.c, which each handle some kinds of frame.
+// state is shared by calls.c, stalls.c, messages.c, remote.c and roll.c, which each handle some kinds of
+// frame.
 //
 // Functions want the hub's lock held unless they say otherwise.
 #pragma once
@@ -16,10 +17,13 @@ typedef enum {
   FRAME_KNOCK,     // makes a connection, so that the peer's death will show
   FRAME_FAILURE,   // each rank passes it on
   FRAME_FAREWELL,  // the sender has left
+  FRAME_INQUIRY,   // did the rank in `tag` die, or leave?
+  FRAME_FATE,      // the answer, from a rank that knows
   FRAME_ROLL,
   // calls.c
   FRAME_DATA,
   FRAME_CREDIT,
+  // stalls.c
   FRAME_PROBE,
   FRAME_WHEREABOUTS,
   // messages.c
@@ -39,6 +43,10 @@ typedef enum {
 typedef struct {
   int link;
   bool knocked, left;
+  bool has_failed;        // and has said so, with what it knew of set-up
+  bool would_take_leave;  // of this rank or of one that has said so, so that a silent end is a death
+  int64_t next_inquiry;
+  uint64_t messages_in, pieces_out;
   bool unflushed;  // it has been sent something that the next barrier must see arrive
   uint64_t flushes_asked, flushes_answered;
   call_flow flow;
@@ -55,6 +63,7 @@ struct party {
   _Atomic(endpoint *) local;  // the ranks of this host, which fail with the party
   int local_rank;
   atomic_bool formed;  // some rank has finished set-up, so all have begun it
+  bool forsaken;       // some rank has given up on that, and gone on to its shrink's next round
 
   atomic_bool reporting, failed;
   failure report;  // constant once `failed`
@@ -78,6 +87,10 @@ void party_report(party *self, cot_status status, const char *message);
 cot_status party_fail(party *self, cot_status status);
 cot_status party_status(const party *self);
 
+// Takes the lock itself. After a failure in a shrink's set-up, finds out whether any rank has finished that,
+// and returns whether this one should therefore keep the communicator.
+bool party_poll_set_up(party *self, const cot_cancel *cancel);
+
 // Returns the frame's number, for party_sent.
 uint64_t party_send(party *self, int rank, frame_header header, const void *data, size_t bytes);
 
@@ -85,9 +98,12 @@ static inline bool party_sent(const party *self, int rank, uint64_t number) {
   return wire_sent(self->hub->wire, self->peers[rank].link, number);
 }
 
-static inline bool party_has_room(const party *self, int rank) {
-  return wire_has_room(self->hub->wire, self->peers[rank].link);
+static inline size_t party_room(const party *self, int rank) {
+  return wire_room(self->hub->wire, self->peers[rank].link);
 }
+
+// Has that rank's waiters look again. Takes the lock itself.
+void party_nudge(party *self, int rank);
 
 bool party_gone(const party *self, int rank);
 
@@ -112,7 +128,7 @@ typedef struct {
   cot_status (*check_unlocked)(party *self, void *context);
   uint64_t (*progress)(party *self, void *context);
   void (*describe)(party *self, void *context, text *out);
-  bool despite_failure;
+  bool despite_failure, completes_events;
 } party_wait_kind;
 
 // Takes the lock itself, and works the hub meanwhile. It leaves reporting a failure to the caller.

@@ -19,7 +19,11 @@ struct remote_errand {
 static bool freed(party *self, const remote_region *region) {
   endpoint *local = atomic_load(&self->local);
   void *address = NULL;
-  return local->backend->locate(local, "memory", region->base, 0, self->local_rank, &address) != COT_OK;
+  error_guard guard;
+  error_guard_begin(&guard);
+  cot_status status = local->backend->locate(local, "memory", region->base, 0, self->local_rank, &address);
+  error_guard_end(&guard, COT_OK);
+  return status != COT_OK;
 }
 
 static void drop(remote_region **at) {
@@ -87,7 +91,7 @@ cot_status remote_receive(party *self, const frame_header *header, const char *d
     memcpy(get->access->dst + get->got, data, bytes);
     get->got += bytes;
   }
-  bool signals = header->kind == FRAME_SIGNAL;
+  bool signals = header->kind == FRAME_SIGNAL && header->offset % sizeof(uint64_t) == 0;
   char *place = signals || header->kind == FRAME_PUT
                     ? find_place(self, header, signals ? sizeof(uint64_t) : bytes)
                     : NULL;
@@ -107,7 +111,7 @@ static bool errand_over(party *self, void *context) {
   const remote_access *access = errand->access;
   bool puts = access->kind == ACCESS_PUT;
   while (errand->started < access->bytes &&
-         (puts ? party_has_room(self, access->peer) : errand->started - errand->got < MOST_ASKED_BYTES)) {
+         (puts ? party_room(self, access->peer) > 0 : errand->started - errand->got < MOST_ASKED_BYTES)) {
     size_t bytes = errand->place.count = min_size(access->bytes - errand->started, FRAME_BYTES);
     errand->last_frame = party_send(self, access->peer, errand->place,
                                     puts ? access->src + errand->started : NULL, puts ? bytes : 0);
@@ -143,8 +147,8 @@ static void errand_describe(party *self, void *context, text *out) {
 }
 
 static cot_status run_errand(party *self, const remote_access *access) {
-  static const party_wait_kind for_errand = {errand_over,     errand_check,    NULL,
-                                             errand_progress, errand_describe, false};
+  static const party_wait_kind for_errand = {
+      .over = errand_over, .check = errand_check, .progress = errand_progress, .describe = errand_describe};
   bool puts = access->kind == ACCESS_PUT;
   hub_lock(self->hub);
   remote_errand errand = {
@@ -228,8 +232,8 @@ static void signal_describe(party *self, void *context, text *out) {
 }
 
 cot_status remote_run(party *self, const remote_access *access) {
-  static const party_wait_kind for_signal = {signal_met,   signal_check,    NULL,
-                                             signal_value, signal_describe, false};
+  static const party_wait_kind for_signal = {
+      .over = signal_met, .check = signal_check, .progress = signal_value, .describe = signal_describe};
   cot_status status = access->kind == ACCESS_QUIET ? remote_flush(self, self->timeout)
                       : access->kind == ACCESS_WAIT
                           ? party_await(self, &for_signal, (void *)access, self->timeout)

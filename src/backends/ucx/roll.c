@@ -12,17 +12,19 @@ typedef struct {
 } attendance;
 
 void roll_receive(party *self, const frame_header *header, const char *data, size_t bytes) {
-  roll_entry said = {(uint32_t)header->count, (roll_stage)header->variant, header->value};
+  roll_entry said = {(uint32_t)header->count, (roll_stage)header->variant, header->value, false};
+  rank_set members;
+  if (said.stage == ROLL_DECIDED && bytes == sizeof members) {
+    memcpy(&members, data, bytes);
+    said.without_us = !rank_set_has(&members, self->rank);
+    if (said.round > self->roll.round) self->roll = (roll_state){said.round, members};
+  }
   self->peers[header->rank].roll = said;
-  if (said.stage != ROLL_DECIDED || said.round <= self->roll.round || bytes != sizeof self->roll.members)
-    return;
-  self->roll.round = said.round;
-  memcpy(&self->roll.members, data, bytes);
 }
 
 static void say(party *self, uint32_t round, roll_stage stage) {
   const rank_set *members = &self->roll.members;
-  roll_entry said = {round, stage, 0};
+  roll_entry said = {round, stage, 0, false};
   secret digest = secret_derive(&(secret){{0}}, "members", members, sizeof *members);
   memcpy(&said.digest, digest.bytes, sizeof said.digest);
   self->peers[self->rank].roll = said;
@@ -80,6 +82,17 @@ static void describe(party *self, void *context, text *out) {
   party_describe_source(self, rank < self->size ? rank : decider(self, context), out);
 }
 
+// Whether a rank that this one has counted on, and not seen die, has settled for a list without it.
+static bool left_behind(const party *self, const rank_set *counted_on, uint32_t round) {
+  for (int rank = 0; rank < self->size; rank++) {
+    const party_peer *peer = &self->peers[rank];
+    if (rank_set_has(counted_on, rank) && peer->roll.without_us && peer->roll.round < round &&
+        (peer->left || !party_gone(self, rank)))
+      return true;
+  }
+  return false;
+}
+
 cot_status roll_take(party *self, uint32_t round, const invitation *terms, rank_set *members) {
   static const party_wait_kind for_decision = {
       .over = decided, .check_unlocked = check_token, .describe = describe, .despite_failure = true};
@@ -99,8 +112,9 @@ cot_status roll_take(party *self, uint32_t round, const invitation *terms, rank_
     hub_lock(self->hub);
   }
   if (status == COT_OK) say(self, self->roll.round, ROLL_DECIDED);
+  bool included = self->roll.round == round && rank_set_has(&self->roll.members, self->rank) &&
+                  !self->forsaken && !left_behind(self, members, round);
   *members = self->roll.members;
-  bool included = self->roll.round == round && rank_set_has(members, self->rank);
   hub_unlock(self->hub);
   if (status != COT_OK || included) return status;
   return FAIL(COT_EXCLUDED, "rank %d came too late: the others have shrunk the communicator without it",

@@ -16,6 +16,7 @@ typedef struct {
   uint32_t round;
   roll_stage stage;
   uint64_t digest;  // of its decision
+  bool without_us;  // that decision leaves this rank out
 } roll_entry;
 
 // The first decision heard of the latest round.

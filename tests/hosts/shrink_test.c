@@ -1,0 +1,104 @@
+// Faults at the worst moments of a shrink across hosts. The survivors must end up in one group.
+#include <signal.h>
+
+#include "backends/tiered/tiered.h"
+#include "comm/comm.h"
+#include "support/job.h"
+
+enum { READY, FIRST_DONE, ALL_DONE };
+
+static atomic_int greetings_left;  // before the fault
+static int fault;
+static atomic_bool far_away;  // so that its news is slow to come
+
+uint64_t __real_wire_send(wire *self, int to, const frame_header *header, const void *data, size_t bytes);
+uint64_t __wrap_wire_send(wire *self, int to, const frame_header *header, const void *data, size_t bytes);
+uint64_t __wrap_wire_send(wire *self, int to, const frame_header *header, const void *data, size_t bytes) {
+  if (header->kind == FRAME_DATA && header->call.number == 0 && atomic_fetch_sub(&greetings_left, 1) == 1)
+    raise(fault);
+  if (header->kind == FRAME_FAILURE && far_away) sleep_seconds(0.01);
+  return __real_wire_send(self, to, header, data, bytes);
+}
+
+static void strike_at_greeting(int number, int signal) {
+  fault = signal;
+  atomic_store(&greetings_left, number);
+}
+
+static void start_together(job_rank *self, double timeout) {
+  self->options = (cot_comm_options){.struct_size = sizeof self->options, .timeout = timeout};
+  job_raise(self, READY);
+  job_await(self, READY, self->size);
+}
+
+// Rank 3 has greeted rank 0, which can finish, but not rank 1, which cannot.
+static void die_while_greeting(job_rank *self) {
+  start_together(self, 5);
+  far_away = self->rank % 2 == 0;
+  if (self->rank == 3) strike_at_greeting(2, SIGKILL);
+  require_ok(job_shrink(self));
+  job_raise(self, FIRST_DONE);
+  job_await(self, FIRST_DONE, 3);
+  // On a busy machine, rank 0 may hear of the death before it has finished.
+  if (cot_comm_size(self->comm) == 4) require_ok(job_shrink(self));
+  require_members(self->comm, 0, 1, 2);
+}
+
+static void a_death_leaves_all_survivors_with_the_new_communicator_or_none(void **state) {
+  (void)state;
+  job_run((job){.size = 4, .hosts = "abcd", .killable = true}, die_while_greeting);
+}
+
+static void stop_while_greeting(job_rank *self) {
+  start_together(self, SANITIZED ? 0.6 : 0.3);
+  if (self->rank == 1) strike_at_greeting(1, SIGSTOP);
+  cot_status status = job_shrink(self);
+  if (self->rank == 0) {
+    require_members(self->comm, 0);
+    kill(self->board->pids[1], SIGCONT);
+    job_await(self, ALL_DONE, 1);
+    return;
+  }
+  // It has rank 0's greeting, so it may think that both have the new communicator.
+  require_status(status == COT_OK ? job_shrink(self) : status, COT_EXCLUDED, "rank 1 came too late");
+  job_raise(self, ALL_DONE);
+}
+
+static void a_rank_that_was_stopped_while_greeting_does_not_carry_on_alone(void **state) {
+  (void)state;
+  job_run((job){.size = 2, .hosts = "ab"}, stop_while_greeting);
+}
+
+// As if rank 0 had been stopped between deciding that all carry on and saying so.
+static void decide_in_vain(job_rank *self) {
+  start_together(self, SANITIZED ? 0.6 : 0.3);
+  if (self->rank != 0) {
+    require_ok(job_shrink(self));
+    require_members(self->comm, 1, 2);
+    job_raise(self, FIRST_DONE);
+    return;
+  }
+  job_await(self, FIRST_DONE, 2);
+  party *net = &tiered_of(self->comm->endpoint)->net;
+  for (bool heard = false; !heard; sleep_seconds(0.001)) {
+    hub_lock(net->hub);
+    heard = net->roll.round == 1;
+    if (heard) rank_set_add(&net->roll.members, 0);
+    hub_unlock(net->hub);
+  }
+  require_status(job_shrink(self), COT_EXCLUDED, "rank 0 came too late");
+}
+
+static void nor_does_one_whose_decision_came_too_late(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .hosts = "abc"}, decide_in_vain);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_death_leaves_all_survivors_with_the_new_communicator_or_none),
+      cmocka_unit_test(a_rank_that_was_stopped_while_greeting_does_not_carry_on_alone),
+      cmocka_unit_test(nor_does_one_whose_decision_came_too_late),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
