@@ -48,7 +48,7 @@ configure-tests: $(NVIDIA)/installed | require-tests
 require-tests:
 	@bash scripts/require build python test hosts
 
-test: configure-tests site frameworks
+test: configure-tests site frameworks $(FRAMEWORKS)/openmpi/installed
 	cmake --build $(BUILD)
 	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure
 	$(VENV)/bin/pytest --build=$(BUILD) $(addprefix --ignore=,$(PYTHON_TESTS))
@@ -137,4 +137,9 @@ $(FRAMEWORKS)/%/installed: | $(VENV)/installed
 	$(VENV)/bin/python scripts/conda_environment.py $(@D) $(CONDA) numpy pip
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action=ignore $(PIP) \
 	  expecttest $(shell grep ^pytest requirements-dev.txt)
+	@touch $@
+
+# For tests/hosts: Open MPI's launcher, and the current release of UCX.
+$(FRAMEWORKS)/openmpi/installed: | $(VENV)/installed
+	$(VENV)/bin/python scripts/conda_environment.py $(@D) openmpi=5 ucx=1.22
 	@touch $@

@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -15,12 +16,29 @@ from support.commands import ROOT, run
 SPREAD = 'export COTERIE_HOST_ID=$(($%s %% 2)); exec "$@"'
 
 
-@pytest.fixture
-def port():
+@contextmanager
+def free_port():
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def port():
+    with free_port() as number:
+        yield number
+
+
+@pytest.fixture
+def frameworks(build):
+    return build / "frameworks"
+
+
+def finish(launchers):
+    results = [launcher.communicate(timeout=100) for launcher in launchers]
+    assert [launcher.returncode for launcher in launchers] == [0, 0], results
+    return "".join(output for output, _ in results)
 
 
 def meeting(port):
@@ -46,9 +64,7 @@ def on_nodes(start, port, per_node, *program):
         )
         for node in (1, 0)
     ]
-    results = [launcher.communicate(timeout=100) for launcher in launchers]
-    assert [launcher.returncode for launcher in launchers] == [0, 0], results
-    return "".join(output for output, _ in results)
+    return finish(launchers)
 
 
 def test_nodes_number_their_ranks_in_turn(start, port):
@@ -57,9 +73,7 @@ def test_nodes_number_their_ranks_in_turn(start, port):
 
 
 def test_a_program_runs_unchanged(start, port):
-    alone = run("coterie", "run", "-n", 4, "all_reduce").stdout
-    assert alone
-    assert sorted(on_nodes(start, port, 2, "all_reduce").splitlines()) == sorted(alone.splitlines())
+    require_same_results(on_nodes(start, port, 2, "all_reduce"), 4)
 
 
 @pytest.mark.parametrize(
@@ -75,22 +89,54 @@ def test_node_options_are_checked(options, words):
     assert words in run("coterie", "run", "-n", 1, *options.split(), "true", status=2).stderr
 
 
-def test_mpirun_starts_ranks_on_several_hosts(port):
-    alone = run("coterie", "run", "-n", 3, "all_reduce").stdout
+def require_same_results(output, ranks):
+    alone = run("coterie", "run", "-n", ranks, "all_reduce").stdout
+    assert alone
+    assert sorted(output.splitlines()) == sorted(alone.splitlines())
+
+
+def test_mpichs_mpirun_starts_ranks_on_several_hosts(port):
+    launcher = ["mpirun.mpich", "-hosts", "127.0.0.1", "-n", 3]
+    result = run(*launcher, "sh", "-c", SPREAD % "PMI_RANK", "sh", "all_reduce", variables=meeting(port))
+    require_same_results(result.stdout, 3)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_open_mpis_mpirun_starts_ranks(frameworks, port, several):
+    launcher = [frameworks / "openmpi/bin/mpirun", "--allow-run-as-root", "--host", "localhost:3", "-n", 3]
+    spread = ["sh", "-c", SPREAD % "OMPI_COMM_WORLD_RANK", "sh"] if several else []
     result = run(
-        "mpirun.mpich",
-        "-hosts",
-        "127.0.0.1",
-        "-n",
-        3,
-        "sh",
-        "-c",
-        SPREAD % "PMI_RANK",
-        "sh",
-        "all_reduce",
-        variables=meeting(port),
+        *launcher, "--bind-to", "none", *spread, "all_reduce", variables=meeting(port) if several else {}
     )
-    assert sorted(result.stdout.splitlines()) == sorted(alone.splitlines())
+    require_same_results(result.stdout, 3)
+
+
+def torchrun(frameworks, store_port, *options):
+    store = ["--master-addr=127.0.0.1", f"--master-port={store_port}", "--local-addr=127.0.0.1"]
+    return [
+        frameworks / "newest/bin/torchrun",
+        "--nproc-per-node=2",
+        *store,
+        *options,
+        "--no-python",
+        "all_reduce",
+    ]
+
+
+def test_torchrun_starts_ranks_on_one_node(frameworks, port):
+    require_same_results(run(*torchrun(frameworks, port)).stdout, 2)
+
+
+def test_torchrun_starts_ranks_on_two_nodes(frameworks, start, port):
+    with free_port() as store_port:
+        agents = [
+            start(
+                *torchrun(frameworks, store_port, "--nnodes=2", f"--node-rank={node}"),
+                env=os.environ | meeting(port) | {"COTERIE_HOST_ID": str(node)},
+            )
+            for node in (0, 1)
+        ]
+        require_same_results(finish(agents), 4)
 
 
 def test_a_missing_ucx_says_what_to_install(port, tmp_path):
