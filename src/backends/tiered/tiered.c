@@ -144,7 +144,13 @@ static void fail(endpoint *self, cot_status status, const char *message) {
   party_report(net_of(self), status, message);
 }
 
-static cot_status status(endpoint *self) { return party_status(net_of(self)); }
+// A neighbour's failure shows in shared memory before its news has come.
+static cot_status status(endpoint *base) {
+  tiered_endpoint *self = tiered_of(base);
+  TRY(party_status(&self->net));
+  cot_status local = self->local->backend->status(self->local);
+  return local == COT_OK ? COT_OK : party_fail(&self->net, local);
+}
 
 static cot_status take_roll(endpoint *self, uint32_t round, const invitation *terms, rank_set *members) {
   return roll_take(net_of(self), round, terms, members);
