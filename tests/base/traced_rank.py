@@ -32,7 +32,7 @@ def labels():
     for line in sys.stdin:
         promise, event = ctypes.c_void_p(), ctypes.c_void_p()
         call("promise_create", ctypes.byref(promise), ctypes.byref(event))
-        call("event_set_label", event, bytes.fromhex(line))
+        call("event_attach_label", event, bytes.fromhex(line))
         library.cot_event_wait_for(event, ctypes.c_double(0.001))
 
 
