@@ -38,9 +38,9 @@ struct transfer_batch {
   transfer_batch *next, *previous;
   size_t unfinished;
   bool failed;
-  uint64_t progress;  // the deadline of a batch with an event: a number that changes when it moves, ...
-  double looked_at,
-      stalled_seconds;  // ... when that was last compared, and for how long it has been the same
+  uint64_t progress;  // this and the next two are for transfer_batch_stalled
+  double looked_at;
+  double stalled_seconds;
 };
 
 // Notes the batch's `progress` at the time `now`, and returns for how long that has stood still.

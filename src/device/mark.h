@@ -1,7 +1,8 @@
-// Marks: counted references to points in a device's queues, and waiting for what can only be polled.
+// Marks: counted references to points in a device's queues.
 #pragma once
 
 #include "device/device.h"
+#include "device/poll.h"
 
 typedef struct mark mark;
 
@@ -13,15 +14,7 @@ void mark_release(mark *point);  // NULL is ignored
 // Holds the later work of `queue` until the point is reached, without the host.
 cot_status mark_follow(const mark *point, cot_device *device, void *queue);
 
-// A failure that ends a wait.
-typedef cot_status poll_check(void *context);
-typedef cot_status poll_function(void *subject, bool *done);
-
-// Asks `poll` until it fails or is done, and in between `check`, unless that is NULL. `what` completes "timed
-// out after 3 s: ".
-cot_status poll_until(poll_function *poll, void *subject, const char *what, poll_check *check, void *context,
-                      double timeout);
-
+// poll_until, for the point to be reached.
 cot_status mark_wait(mark *point, poll_check *check, void *context, double timeout);
 
 // After a failure: gives the device a moment to let go of the caller's buffers. Returns false if it is still

@@ -149,10 +149,10 @@ cot_status cot_executor_create(cot_program *program, cot_topology *topology, int
 }
 
 static void cancel_runs(cot_executor *executor) {
-  failure callers;
-  failure_capture(&callers, COT_CANCELLED);
+  error_guard guard;
+  error_guard_begin(&guard);
   executor_fail(executor, NULL, FAIL(COT_CANCELLED, "the executor was destroyed before its runs were over"));
-  failure_raise(&callers);
+  error_guard_end(&guard, COT_OK);
   run_wait_for_queue(executor, &executor->waiting);
 }
 

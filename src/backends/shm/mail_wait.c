@@ -130,12 +130,7 @@ static void fail_if_overdue(shm_endpoint *shm) {
   for (transfer_batch *batch = shm->mail.batches; batch; batch = batch->next) {
     if (!batch->event) continue;
     uint64_t records = batch_progress(&shm->mail, batch);
-    bool moved = records != batch->progress || batch->looked_at == 0;
-    // A longer gap than a second means that this process was stopped too.
-    batch->stalled_seconds = moved ? 0 : batch->stalled_seconds + fmin(now - batch->looked_at, 1);
-    batch->progress = records;
-    batch->looked_at = now;
-    if (batch->stalled_seconds >= shm->timeout) late.batch = batch;
+    if (transfer_batch_stalled(batch, records, now) >= shm->timeout) late.batch = batch;
   }
   pthread_mutex_unlock(&shm->mail.lock);
   if (!late.batch) return;

@@ -1,0 +1,67 @@
+#include "device/poll.h"
+
+#include <sched.h>
+
+#include "base/clock.h"
+#include "base/wait.h"
+
+typedef struct {
+  poll_function *poll;
+  void *subject;
+  const char *what;
+  poll_check *check;
+  void *context;
+  int64_t begin;
+  failure *outcome;
+  bool done;
+  bell never_rung;
+} poller;
+
+static bell *unfinished(void *context) {
+  poller *self = context;
+  bool done = false;
+  if (self->done) return NULL;
+  cot_status status = self->outcome->status == COT_OK ? self->poll(self->subject, &done) : COT_OK;
+  if (status != COT_OK) failure_capture(self->outcome, status);
+  self->done = done;
+  return self->done || self->outcome->status != COT_OK ? NULL : &self->never_rung;
+}
+
+static cot_status check_poller(void *context) {
+  poller *self = context;
+  return self->check ? self->check(self->context) : COT_OK;
+}
+
+static void describe(void *context, text *out) { text_append(out, "%s", ((poller *)context)->what); }
+
+// A device cannot wake a sleeper without stalling its queue. So naps grow with the time waited, which bounds
+// both the delay that they add and the processor time of a long wait.
+static void nap(void *context, int milliseconds) {
+  enum { AWAKE_NANOSECONDS = 2000000, SHARE = 128 };
+  int64_t waited = clock_nanoseconds() - ((poller *)context)->begin;
+  if (waited < AWAKE_NANOSECONDS) {
+    sched_yield();
+  } else {
+    size_t length = min_size((size_t)waited / SHARE, (size_t)milliseconds * 1000000);
+    nanosleep(&(struct timespec){.tv_nsec = (long)length}, NULL);
+  }
+}
+
+cot_status poll_until(poll_function *poll, void *subject, const char *what, poll_check *check, void *context,
+                      double timeout) {
+  static const wait_kind polling = {
+      .pending = unfinished, .check = check_poller, .describe = describe, .sleep = nap};
+  failure outcome;
+  outcome.status = COT_OK;
+  poller self = {.outcome = &outcome,
+                 .poll = poll,
+                 .subject = subject,
+                 .what = what,
+                 .check = check,
+                 .context = context};
+  if (unfinished(&self)) {
+    self.begin = clock_nanoseconds();
+    TRY(wait_until(&polling, &self, (wait_limits){.timeout = timeout}));
+  }
+  return failure_raise(&outcome);
+}
