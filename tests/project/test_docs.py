@@ -2,8 +2,8 @@
 
 ```c        must compile, with <coterie/coterie.h> included. With a `main` it must also run on two ranks.
             A first line such as `// sum.c` saves it under that name for the page's later blocks.
-```python   must run on two ranks, with the newest PyTorch and JAX and the package of `make site`. A first line
-            such as `# sum.py` saves it under that name instead, for a console block to run.
+```python   must run on two ranks, with the newest PyTorch and JAX and the package of `make site`. A first
+            line such as `# sum.py` saves it under that name instead, for a console block to run.
 ```console  each `$ ` line is run by bash, and must succeed unless it ends in `# fails`. The lines below are
             its stdout and stderr, in any order; `...` stands for any text or, alone, for more lines.
 

@@ -1,0 +1,95 @@
+"""Each way to install the Python package works without the checkout, and brings the C library along."""
+
+import os
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from support.commands import ROOT, run
+
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+# The optimiser takes most of a build's time, and `make site` has used it.
+UNOPTIMISED = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-O0 -DCOTERIE_UNSPECIALISED_KERNELS"
+PROGRAM = """
+import array, coterie
+total = array.array("i", [2])
+coterie.Comm.from_env().all_reduce(total)
+print(total[0])
+"""
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A repository of the working tree's files, which is deleted before the package is used."""
+    folder = tmp_path / "checkout"
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).stdout
+    for name in filter(lambda name: (ROOT / name).is_file(), names.split("\0")):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for command in [["init"], ["add", "."], [*author, "commit", "-m", "All"]]:
+        run("git", *command, cwd=folder)
+    return folder
+
+
+def new_environment(folder):
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "environment")
+    return folder / "environment"
+
+
+def check_installed(environment):
+    options = {"cwd": environment, "variables": {"PATH": f"{environment}/bin:{os.defpath}", "PYTHONPATH": ""}}
+
+    def shell(command):
+        return run("sh", "-ec", command, **options).stdout
+
+    (environment / "sum.py").write_text(PROGRAM)
+    assert shell("coterie run -n 2 python sum.py") == "4\n4\n"
+    prefix = shell("python -c 'import coterie; print(coterie.prefix())'").strip()
+    assert prefix.startswith(str(environment))
+    assert sorted(os.listdir(f"{prefix}/include/coterie")) == sorted(os.listdir(ROOT / "include/coterie"))
+    assert {"py.typed", "_core.pyi", "_core.abi3.so"} <= set(os.listdir(prefix))
+
+    shutil.copytree(ROOT / "examples", environment / "examples")
+    flags = f"$(PKG_CONFIG_PATH={prefix}/lib/pkgconfig pkg-config --cflags --libs coterie)"
+    shell(f"cc examples/all_reduce.c {flags} -o plain")
+    shell(f"cmake -GNinja -S examples -B made -DCMAKE_PREFIX_PATH={prefix} && ninja -C made all_reduce")
+    for program in ["./plain", "made/all_reduce"]:
+        assert "rank 0 of 2: 1 3 5 7" in shell(f"coterie run -n 2 {program}")
+    for binary in ["./plain", f"{prefix}/bin/coterie", f"{prefix}/_core.abi3.so"]:
+        assert f"libcoterie.so.0 => {prefix}/" in shell(f"ldd {binary}")
+
+
+def test_a_git_url(checkout, tmp_path):
+    """Pip fetches the build's requirements here, as it does for a user."""
+    environment = new_environment(tmp_path)
+    run(*PIP, "--python", environment, "install", UNOPTIMISED, f"git+file://{checkout}", timeout=500)
+    shutil.rmtree(checkout)
+    check_installed(environment)
+
+
+def test_an_sdist_and_its_wheel(checkout, tmp_path):
+    build_sdist = "import sys, scikit_build_core.build as backend; backend.build_sdist(sys.argv[1])"
+    run(sys.executable, "-c", build_sdist, tmp_path, cwd=checkout)
+    shutil.rmtree(checkout)
+    (sdist,) = tmp_path.glob("coterie-*.tar.gz")
+    options = ["--no-build-isolation", "--no-cache-dir", UNOPTIMISED]
+    run(*PIP, "wheel", *options, sdist, cwd=tmp_path, timeout=500)
+    (wheel,) = tmp_path.glob("coterie-*-cp311-abi3-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        libraries = [name for name in archive.namelist() if "libcoterie.so" in name]
+        assert sum(archive.read(name).startswith(b"\x7fELF") for name in libraries) == 1
+    environment = new_environment(tmp_path)
+    run(*PIP, "--python", environment, "install", "--no-index", wheel)
+    check_installed(environment)
+
+
+def test_the_stub_matches_the_extension(build, tmp_path):
+    variables = {"PYTHONPATH": build / "site", "MYPYPATH": ROOT / "python"}
+    (tmp_path / "allowed").write_text("coterie._core.Array.__buffer__\n")  # a method only from Python 3.12
+    options = ["--allowlist", "allowed", "--ignore-unused-allowlist"]
+    run(sys.executable, "-m", "mypy.stubtest", *options, "coterie._core", variables=variables, cwd=tmp_path)
