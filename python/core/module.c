@@ -5,6 +5,7 @@
 #include "errors.h"
 #include "span.h"
 #include "view_buffer.h"
+#include "view_dlpack.h"
 
 static PyObject *clique_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
   cot_clique_id id;
@@ -20,9 +21,9 @@ PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "coterie._core", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  bool ready = module && errors_init() && courier_init() && view_buffer_init() && span_init(module) &&
-               array_init(module) && event_init(module) && stream_init(module) && comm_init(module) &&
-               PyModule_AddStringConstant(module, "version", cot_version()) == 0;
+  bool ready = module && errors_init() && courier_init() && view_buffer_init() && view_dlpack_init() &&
+               span_init(module) && array_init(module) && event_init(module) && stream_init(module) &&
+               comm_init(module) && PyModule_AddStringConstant(module, "version", cot_version()) == 0;
   if (!ready) Py_CLEAR(module);
   return module;
 }

@@ -4,6 +4,18 @@
 #include "dtypes.h"
 #include "errors.h"
 
+static PyObject *method_name;
+static PyObject *no_arguments;
+static PyObject *in_place;  // the keywords that ask for version 1, and for no copy
+
+bool view_dlpack_init(void) {
+  method_name = PyUnicode_InternFromString("__dlpack__");
+  no_arguments = PyTuple_New(0);
+  in_place = Py_BuildValue("{N(ii)NO}", PyUnicode_InternFromString("max_version"), DL_MAJOR, DL_MINOR,
+                           PyUnicode_InternFromString("copy"), Py_False);
+  return method_name && no_arguments && in_place;
+}
+
 const dl_exchange *dlpack_exchange_of(PyObject *type) {
   PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
   const dl_exchange *table = capsule ? PyCapsule_GetPointer(capsule, DL_EXCHANGE_CAPSULE) : NULL;
@@ -65,28 +77,27 @@ static bool ask_device(PyObject *object, dl_device *out) {
 
 // Takes over `keywords`.
 static PyObject *call_dlpack(PyObject *object, PyObject *keywords) {
-  PyObject *method = keywords ? PyObject_GetAttrString(object, "__dlpack__") : NULL;
-  PyObject *nothing = method ? PyTuple_New(0) : NULL;
-  PyObject *capsule = nothing ? PyObject_Call(method, nothing, keywords) : NULL;
-  Py_XDECREF(nothing);
+  PyObject *method = keywords ? PyObject_GetAttr(object, method_name) : NULL;
+  PyObject *capsule = method ? PyObject_Call(method, no_arguments, keywords) : NULL;
   Py_XDECREF(method);
   Py_XDECREF(keywords);
   return capsule;
 }
 
+// `keywords` may be NULL.
+static PyObject *with_stream(PyObject *keywords, void *gpu_stream) {
+  PyObject *all =
+      Py_BuildValue("{sN}", "stream", PyLong_FromVoidPtr(gpu_stream ? gpu_stream : CUDA_LEGACY_STREAM));
+  if (all && keywords && PyDict_Update(all, keywords) < 0) Py_CLEAR(all);
+  return all;
+}
+
 static PyObject *ask_capsule(PyObject *object, bool gpu, void *gpu_stream) {
-  PyObject *stream =
-      gpu ? PyLong_FromVoidPtr(gpu_stream ? gpu_stream : CUDA_LEGACY_STREAM) : Py_NewRef(Py_None);
-  if (!stream) return NULL;
-  PyObject *capsule = call_dlpack(object, Py_BuildValue("{sOs(ii)sO}", "stream", stream, "max_version",
-                                                        DL_MAJOR, DL_MINOR, "copy", Py_False));
+  PyObject *capsule = call_dlpack(object, gpu ? with_stream(in_place, gpu_stream) : Py_NewRef(in_place));
   // This is how a producer says that it predates version 1.
-  if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) {
-    PyErr_Clear();
-    capsule = call_dlpack(object, gpu ? Py_BuildValue("{sO}", "stream", stream) : PyDict_New());
-  }
-  Py_DECREF(stream);
-  return capsule;
+  if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return capsule;
+  PyErr_Clear();
+  return call_dlpack(object, gpu ? with_stream(NULL, gpu_stream) : PyDict_New());
 }
 
 // The capsule is kept unconsumed, so that its own destructor gives the tensor back.

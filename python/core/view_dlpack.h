@@ -4,6 +4,8 @@
 #include "dlpack.h"
 #include "view.h"
 
+bool view_dlpack_init(void);
+
 // The type's table of C functions, or NULL if it has none that we can use. Raises nothing.
 const dl_exchange *dlpack_exchange_of(PyObject *type);
 

@@ -27,7 +27,7 @@ class SlowArray:
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
 
-    def __dlpack__(self, *, stream, **options):
+    def __dlpack__(self, *, stream=None, **options):
         self.asked.append(stream)
         if stream is not None:
             capsule = self.array.__dlpack__()
@@ -41,8 +41,9 @@ host = coterie.Comm.from_env(timeout=20)
 device = f"cuda:{host.rank}"
 comm = host.split(0, device=device)
 assert (comm.backend, comm.device) == ("nccl", device)
-context, native = c_void_p(), c_void_p()
-call("cuDevicePrimaryCtxRetain", byref(context), host.rank)
+gpu, context, native = ctypes.c_int(), c_void_p(), c_void_p()
+call("cuDeviceGet", byref(gpu), host.rank)
+call("cuDevicePrimaryCtxRetain", byref(context), gpu)
 call("cuCtxPushCurrent_v2", context)
 call("cuStreamCreate", byref(native), 1)
 
