@@ -79,11 +79,12 @@ gpu-check:
 	@$(MAKE) --silent --jobs=$(JOBS) -f tests/gpu/check.mk OUT=$(BUILD)/gpu-check
 	@bash tests/gpu/check $(BUILD)/gpu-check
 
-lint: configure-tests site
+lint: configure-tests site frameworks
 	@bash scripts/require lint
 	@echo clang-format; clang-format-14 --dry-run --Werror $(C_FILES)
 	@echo clang-tidy; echo $(filter-out python/%,$(filter %.c,$(C_FILES))) | $(tidy) -p $(BUILD) \
-	  --extra-arg=-isystem$$(pkg-config --variable=includedir mpich)
+	  --extra-arg=-isystem$$(pkg-config --variable=includedir mpich) --extra-arg=-I$(CURDIR)/include \
+	  --extra-arg=-idirafter$(abspath $(FRAMEWORKS))/newest/include
 	@echo $(filter python/%.c,$(C_FILES)) | $(tidy) -p $(BUILD)/wheel
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check

@@ -164,7 +164,8 @@ static bool read_permute(PyObject *source, PyObject *given_targets, collective *
   if (!items) return false;
   it->list_length = (size_t)PyTuple_Size(items);
   int *targets = it->lists = PyMem_Calloc(it->list_length, sizeof *targets);
-  bool read = targets || PyErr_NoMemory();
+  if (!targets) PyErr_NoMemory();
+  bool read = targets;
   for (size_t i = 0; read && i < it->list_length; i++)
     read = read_int(PyTuple_GetItem(items, (Py_ssize_t)i), "a target", &targets[i]);
   Py_DECREF(items);

@@ -100,8 +100,12 @@ static PyObject *comm_transfer_batch(Comm *comm, FASTCALL_PARAMETERS) {
   if (!entries) return NULL;
   transfers all = {.count = (size_t)PyTuple_Size(entries)};
   all.list = PyMem_Calloc(all.count, sizeof *all.list);
+  if (!all.list) {
+    Py_DECREF(entries);
+    return PyErr_NoMemory();
+  }
   call self;
-  bool read = call_begin(&self, comm, CALL_STARTED, values[1], all.count) && (all.list || PyErr_NoMemory());
+  bool read = call_begin(&self, comm, CALL_STARTED, values[1], all.count);
   for (size_t i = 0; read && i < all.count; i++)
     read = read_entry(&self, PyTuple_GetItem(entries, (Py_ssize_t)i), &all.list[i]);
   if (read) all.event = &self.event->handle;
