@@ -2,7 +2,6 @@
 // GIL, and one that returns false or NULL has raised an exception.
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <coterie/coterie.h>
 #include <errno.h>
@@ -14,8 +13,8 @@
 
 #define LENGTH_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-// Py_RETURN_NONE and its kin are not used: built with 3.12's headers, they would leave 3.11 a reference
-// short.
+// Built with later headers, Py_RETURN_NONE and its kin, and formats with a #, go wrong on 3.11. We use
+// neither.
 
 // An entry of a method table, for a function with FASTCALL_PARAMETERS.
 #define FASTCALL_PARAMETERS PyObject *const *arguments, Py_ssize_t count, PyObject *keywords

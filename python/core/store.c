@@ -10,8 +10,8 @@ bool store_check(PyObject *object) {
 static cot_status store_set(void *context, const char *key, const void *value, size_t size) {
   python_store *store = context;
   if (!blocking_enter_python(store->call)) return COT_CANCELLED;
-  PyObject *result =
-      PyObject_CallMethod(store->object, "set", "sy#", key, size ? value : "", (Py_ssize_t)size);
+  PyObject *result = PyObject_CallMethod(store->object, "set", "sN", key,
+                                         PyBytes_FromStringAndSize(value, (Py_ssize_t)size));
   Py_XDECREF(result);
   return blocking_leave_python(store->call, result) ? COT_OK : COT_CANCELLED;
 }

@@ -88,6 +88,25 @@ def test_an_sdist_and_its_wheel(checkout, tmp_path):
     check_installed(environment)
 
 
+def test_an_extension_built_for_the_newest_python_runs_on_the_oldest(build, tmp_path):
+    package = shutil.copytree(build / "site/coterie", tmp_path / "coterie")
+    (headers,) = build.glob("frameworks/newest/include/python3.*")
+    flags = [
+        "-std=c11",
+        "-Wall",
+        "-Werror",
+        "-D_GNU_SOURCE",
+        "-DPy_LIMITED_API=0x030b0000",
+        "-shared",
+        "-fPIC",
+    ]
+    paths = ["-I", package / "include", "-isystem", headers, "-L", package / "lib", "-Wl,-rpath,$ORIGIN/lib"]
+    run("cc", *flags, *paths, *ROOT.glob("python/core/*.c"), "-lcoterie", "-o", package / "_core.abi3.so")
+    tests = [ROOT / f"tests/python/test_{name}.py" for name in ("collectives", "communicators", "transfers")]
+    python = build / "frameworks/oldest/bin/python"
+    run(python, "-m", "pytest", f"--build={package}", *tests, variables={"PYTHONPATH": tmp_path})
+
+
 def test_the_stub_matches_the_extension(build, tmp_path):
     variables = {"PYTHONPATH": build / "site", "MYPYPATH": ROOT / "python"}
     (tmp_path / "allowed").write_text("coterie._core.Array.__buffer__\n")  # a method only from Python 3.12

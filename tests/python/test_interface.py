@@ -2,7 +2,6 @@
 
 import re
 import sys
-import sysconfig
 
 import pytest
 
@@ -48,13 +47,6 @@ def test_each_status_has_a_class():
 
 def test_dlpack_is_declared_as_in_its_header():
     run("cc", "-fsyntax-only", "-idirafter", f"{sys.prefix}/include", ROOT / "tests/python/dlpack_abi.c")
-
-
-def test_the_extension_compiles_with_this_pythons_headers():
-    """The wheel is built only once, with another Python's."""
-    headers = ["-I", ROOT / "include", "-isystem", sysconfig.get_path("include")]
-    flags = ["-std=c11", "-Wall", "-Werror", "-D_GNU_SOURCE", "-DPy_LIMITED_API=0x030b0000"]
-    run("cc", "-fsyntax-only", *flags, *headers, *ROOT.glob("python/core/*.c"))
 
 
 def test_the_module_runs_the_command_with_default_signals():
