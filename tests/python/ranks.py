@@ -1,5 +1,6 @@
 """Running a function on several ranks, as threads or as processes."""
 
+import socket
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import coterie
 from support.commands import run
+
+LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
 def in_threads(*functions):

@@ -1,7 +1,6 @@
 """Making, regrouping, failing and closing communicators."""
 
 import pickle
-import socket
 import sys
 import time
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import coterie
-from python.ranks import in_threads, join, on_each, run_script
+from python.ranks import LOOPBACK, free_address, in_threads, join, on_each, run_script
 
 
 class Store(dict):
@@ -41,13 +40,8 @@ def test_processes_meet_through_their_launcher(hosts, backend):
         print(comm.size, total[0], comm.backend)
     """
     launcher = ["coterie", "run", "-n", 2, "sh", "-c", f'COTERIE_HOST_ID={hosts} exec "$@"', "sh"]
-    meeting = {"COTERIE_ADDR": f"127.0.0.1:{free_port()}", "UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
+    meeting = {"COTERIE_ADDR": free_address(), **LOOPBACK}
     assert run_script(script, *launcher, variables=meeting).splitlines() == [f"2 3 {backend}"] * 2
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_one_store_serves_several_groups():

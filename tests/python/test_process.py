@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import coterie
-from python.ranks import on_each, run_script
+from python.ranks import LOOPBACK, free_address, on_each, run_script
 
 
 @contextlib.contextmanager
@@ -100,6 +100,28 @@ def test_ctrl_c_leaves_queued_work_running(pair, wait):
     pair[1].barrier()
     pair[1].send(b"1", 0)
     assert (event.wait(), received.wait()) == (True, True)
+
+
+def test_ctrl_c_between_hosts():
+    script = """
+        import os, signal, threading, coterie
+        comm = coterie.Comm.from_env(backend="ucx", timeout=20)
+        pending = comm.irecv(bytearray(1), tag=1)
+        if comm.rank == 0:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            comm.barrier() if comm.rank == 0 else comm.recv(bytearray(1))
+        except BaseException as error:
+            print(type(error).__name__)
+        comm = comm.shrink()
+        comm.barrier()
+        comm.irecv(bytearray(1))
+    """
+    output = run_script(
+        script, "coterie", "run", "-n", 2, variables={"COTERIE_ADDR": free_address(), **LOOPBACK}
+    )
+    assert sorted(output.split()) == ["CancelledError", "KeyboardInterrupt"]
 
 
 def test_a_handler_that_returns_leaves_the_call_running(pair):
