@@ -47,7 +47,7 @@ static refill_kernel *find_refill_kernel(const pipeline *line) {
   const route *way = &line->way;
   bool takes_from_all =
       way->end - way->first == shm->size || (shm->size == 2 && !way->zeroes && way->first != shm->rank);
-  if (!changes_hands(shm, line->call, way) || line->mode->any || !way->offers || !takes_from_all) return NULL;
+  if (!changes_hands(shm, way) || line->mode->any || !way->offers || !takes_from_all) return NULL;
   if (!way->reduces) return shm->kernels->refill_copy;
   bool suits = shm->size == 2 && float_modes_are_default(float_modes_get());
   return suits ? shm->kernels->refill_reduce[line->call->dtype][line->call->reduction] : NULL;
@@ -106,7 +106,7 @@ static cot_status swap_chunks(pipeline *line, refill_kernel *kernel) {
   } else {
     TRY(deliver_chunk(line));
   }
-  (changes_hands(shm, line->call, way) ? staging_hand_over : staging_advance)(shm);
+  (changes_hands(shm, way) ? staging_hand_over : staging_advance)(shm);
   if (!kernel && way->offers && !line->mode->offered) stage(shm, line->call, way, next.offset, next.bytes);
   *line = next;
   return COT_OK;
@@ -124,7 +124,7 @@ static cot_status run_staged(pipeline *line) {
 }
 
 cot_status shm_chunked(shm_endpoint *shm, const collective *call, direct_mode *mode) {
-  pipeline line = {shm, call, mode, route_of(call, shm->rank, shm->size), false, 0, 0};
+  pipeline line = {shm, call, mode, route_of(call->op, call, shm->rank, shm->size), false, 0, 0};
   const route *way = &line.way;
   size_t input_bytes = way->per_peer ? (size_t)shm->size * call->bytes : call->bytes;
   size_t output_bytes = way->reduces ? call->bytes : (size_t)(way->end - way->first) * call->bytes;

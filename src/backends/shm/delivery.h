@@ -19,8 +19,8 @@ static inline size_t staged_chunk(const shm_endpoint *shm, const route *way) {
 }
 
 // Staging changes hands only between two ranks that each read what the other wrote.
-static inline bool changes_hands(const shm_endpoint *shm, const collective *call, const route *way) {
-  return !operation_has_root(call->op) && (way->per_peer || shm->size == 2);
+static inline bool changes_hands(const shm_endpoint *shm, const route *way) {
+  return !operation_has_root(way->op) && (way->per_peer || shm->size == 2);
 }
 
 ALWAYS_INLINE void announce(shm_endpoint *shm, const collective *call, const route *way) {
@@ -30,12 +30,11 @@ ALWAYS_INLINE void announce(shm_endpoint *shm, const collective *call, const rou
 
 ALWAYS_INLINE cot_status verify(shm_endpoint *shm, const collective *call, const route *way) {
   TRY(step_verify_call(shm, call));
-  return call->op == OP_PERMUTE ? pairing_check(shm, call, way->balance) : COT_OK;
+  return way->op == OP_PERMUTE ? pairing_check(shm, call, way->balance) : COT_OK;
 }
 
-ALWAYS_INLINE void stage_one(shm_endpoint *shm, const collective *call, const route *way, char *dst,
-                             const char *src, size_t bytes) {
-  if (changes_hands(shm, call, way)) {
+ALWAYS_INLINE void stage_one(shm_endpoint *shm, const route *way, char *dst, const char *src, size_t bytes) {
+  if (changes_hands(shm, way)) {
     copy_bytes(shm, dst, src, bytes);
   } else {
     copy_outbound(shm, &shm->habit, dst, src, bytes);
@@ -45,11 +44,11 @@ ALWAYS_INLINE void stage_one(shm_endpoint *shm, const collective *call, const ro
 // Puts that chunk of the input into this turn's staging.
 ALWAYS_INLINE void stage(shm_endpoint *shm, const collective *call, const route *way, size_t offset,
                          size_t bytes) {
-  if (!way->per_peer) stage_one(shm, call, way, staging_block(shm, shm->rank), call->src + offset, bytes);
+  if (!way->per_peer) stage_one(shm, way, staging_block(shm, shm->rank), call->src + offset, bytes);
   for (int to = 0; way->per_peer && to < shm->size; to++) {
     if (to != shm->rank)
-      stage_one(shm, call, way, staging_lane(shm, shm->rank, to),
-                call->src + block_for(call, way, to) + offset, bytes);
+      stage_one(shm, way, staging_lane(shm, shm->rank, to), call->src + block_for(call, way, to) + offset,
+                bytes);
   }
 }
 

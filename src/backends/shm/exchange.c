@@ -17,19 +17,29 @@ ALWAYS_INLINE cot_status exchange_in_slot(shm_endpoint *shm, const collective *c
   return COT_OK;
 }
 
-static cot_status exchange_in_one_shot(shm_endpoint *shm, const collective *call, const route *way) {
+// A kernel has too much arithmetic between its loads to ask for many lines at once.
+static inline void prefetch_sources(const shm_endpoint *shm, size_t bytes) {
+  bytes = min_size(bytes, shm->tuned.prefetch_bytes);
+  for (int from = 0; from < shm->size; from++) {
+    for (size_t at = 0; from != shm->rank && at < bytes; at += CACHE_LINE)
+      __builtin_prefetch((const char *)shm->sources[from] + at);
+  }
+}
+
+ALWAYS_INLINE cot_status exchange_in_one_shot(shm_endpoint *shm, const collective *call, const route *way) {
   staging_advance(shm);
   if (way->offers) stage(shm, call, way, 0, call->bytes);
   announce(shm, call, way);
   deliver_own(shm, call, way, 0, call->bytes, false);
   find_sources(shm, call, way, 0);
   TRY(verify(shm, call, way));
+  if (way->reduces) prefetch_sources(shm, call->bytes);
   deliver(shm, call, way, 0, call->bytes, false);
   return COT_OK;
 }
 
-cot_status shm_exchange(shm_endpoint *shm, const collective *call) {
-  route way = route_of(call, shm->rank, shm->size);
+ALWAYS_INLINE cot_status exchange(shm_endpoint *shm, const collective *call, operation op) {
+  route way = route_of(op, call, shm->rank, shm->size);
   size_t input_bytes = way.per_peer ? (size_t)shm->size * call->bytes : call->bytes;
   if (input_bytes <= shm->tuned.slot_bytes) return exchange_in_slot(shm, call, &way, input_bytes);
   size_t offered_bytes = way.per_peer ? input_bytes - call->bytes : input_bytes;
@@ -37,4 +47,22 @@ cot_status shm_exchange(shm_endpoint *shm, const collective *call) {
     return exchange_in_one_shot(shm, call, &way);
   }
   return direct_run(shm, call, shm_chunked);
+}
+
+// Each operation without a root gets code of its own.
+cot_status shm_exchange(shm_endpoint *shm, const collective *call) {
+  switch (call->op) {
+    case OP_ALL_REDUCE:
+      return exchange(shm, call, OP_ALL_REDUCE);
+    case OP_ALL_GATHER:
+      return exchange(shm, call, OP_ALL_GATHER);
+    case OP_REDUCE_SCATTER:
+      return exchange(shm, call, OP_REDUCE_SCATTER);
+    case OP_ALL_TO_ALL:
+      return exchange(shm, call, OP_ALL_TO_ALL);
+    case OP_PERMUTE:
+      return exchange(shm, call, OP_PERMUTE);
+    default:
+      return exchange(shm, call, call->op);
+  }
 }

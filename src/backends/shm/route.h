@@ -4,6 +4,7 @@
 #include "backends/shm/pairing.h"
 
 typedef struct {
+  operation op;
   bool per_peer;  // an input has a block for each rank, rather than one for all; the same on all ranks
   bool offers;    // some peer needs this rank's input
   bool stable;    // writing the output leaves alone what peers need
@@ -14,7 +15,7 @@ typedef struct {
   uint64_t balance;
 } route;
 
-static inline route route_of_permute(const collective *call, int rank) {
+ALWAYS_INLINE route route_of_permute(const collective *call, int rank) {
   int source = call->permute.source;
   route way = {.stable = call->src != call->dst, .zeroes = source == COT_NO_RANK};
   for (size_t i = 0; i < call->permute.target_count; i++) {
@@ -28,10 +29,10 @@ static inline route route_of_permute(const collective *call, int rank) {
   return way;
 }
 
-ALWAYS_INLINE route route_of(const collective *call, int rank, int size) {
+ALWAYS_INLINE route route_without_op(operation op, const collective *call, int rank, int size) {
   bool apart = call->src != call->dst;
   bool root = rank == call->root;
-  switch (call->op) {
+  switch (op) {
     case OP_ALL_REDUCE:
       return (route){.offers = true, .stable = apart, .reduces = true, .end = size};
     case OP_REDUCE:
@@ -54,4 +55,11 @@ ALWAYS_INLINE route route_of(const collective *call, int rank, int size) {
     default:
       return (route){0};
   }
+}
+
+// `op` is the call's. Where it is a constant, so is most of the route.
+ALWAYS_INLINE route route_of(operation op, const collective *call, int rank, int size) {
+  route way = route_without_op(op, call, rank, size);
+  way.op = op;
+  return way;
 }

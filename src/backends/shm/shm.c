@@ -111,12 +111,18 @@ static inline cot_status end_call(shm_endpoint *shm, const collective *call, cot
   return status;
 }
 
+static inline bool slices(const shm_endpoint *shm, const collective *call) {
+  if (call->op != OP_ALL_REDUCE && call->op != OP_REDUCE) return false;
+  if (call->bytes >= shm->tuned.slice_from) return true;
+  return call->bytes >= shm->tuned.slice_narrow_from && call->bytes < shm->tuned.long_from &&
+         dtype_table[call->dtype].family == DTYPE_FLOAT && dtype_table[call->dtype].size < sizeof(float);
+}
+
 static cot_status run(endpoint *self, const collective *call) {
   shm_endpoint *shm = shm_of(self);
   TRY(begin_call(shm, call));
   if (step_in_teams(shm) && shm_packs(shm, call)) return end_call(shm, call, shm_packed(shm, call));
-  bool sliced = call->bytes >= shm->tuned.slice_from && (call->op == OP_ALL_REDUCE || call->op == OP_REDUCE);
-  if (sliced) return end_call(shm, call, direct_run(shm, call, shm_reduce_sliced));
+  if (slices(shm, call)) return end_call(shm, call, direct_run(shm, call, shm_reduce_sliced));
   if (call->op == OP_RAGGED_ALL_TO_ALL) return end_call(shm, call, direct_run(shm, call, shm_ragged));
   return end_call(shm, call, shm_exchange(shm, call));
 }

@@ -25,12 +25,12 @@ struct shm_endpoint {
   endpoint base;
   int rank;
   int size;
-  uint64_t step;       // the last that this rank has published
-  unsigned buffer;     // of staging, in this turn
-  unsigned swapped;    // a bit for each buffer
-  slot *slots[2];      // for even and odd steps, each indexed by rank
-  rank_range awaited;  // whose slots this rank has yet to see
-  slot_tally heard;    // by a leader, in this step
+  uint64_t step;     // the last that this rank has published
+  unsigned buffer;   // of staging, in this turn
+  unsigned swapped;  // a bit for each buffer
+  slot *slots[2];    // for even and odd steps, each indexed by rank
+
+  slot_tally heard;  // by a leader, in this step
   const collective *call;
   const kernel_table *kernels;
   const void **sources;  // scratch: a pointer for each rank

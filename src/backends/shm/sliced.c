@@ -1,4 +1,4 @@
-// Large all-reduce and reduce, among more than two ranks. Each chunk is cut into a slice for every rank; each
+// Large all-reduce and reduce. Each chunk is cut into a slice for every rank; each
 // rank reduces its slice from all inputs in one pass and stages the result, which the others collect. What a
 // rank moves does not grow with the ranks.
 #include "backends/shm/algorithms.h"
@@ -59,7 +59,10 @@ static void collect_slice(shm_endpoint *shm, const collective *call, const chunk
 
 cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_mode *mode) {
   // Stable even in place: a slice is overwritten only with its result, so after its one reader has finished.
-  direct_offer(shm, mode, call->src, call->bytes, call->bytes >= shm->tuned.direct_from);
+  // But that reader has taken its lines, and between two ranks, fetching them back costs more than staging
+  // saves.
+  bool worthwhile = call->bytes >= shm->tuned.direct_from && (call->src != call->dst || shm->size > 2);
+  direct_offer(shm, mode, call->src, call->bytes, worthwhile);
   for (chunk part = chunk_at(shm, call, 0, true); part.start < call->bytes;
        part = chunk_at(shm, call, part.end, !mode->all)) {
     if (part.start == 0 || !mode->all) {

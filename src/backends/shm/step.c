@@ -11,8 +11,7 @@ static void describe_call(const shm_endpoint *shm, text *out) {
 
 // A rank that finished this call had seen every step of it, so no wait in it would be pending. Any rank that
 // is gone is therefore still needed.
-cot_status step_check_group(void *context) {
-  shm_endpoint *shm = context;
+cot_status step_check_group(shm_endpoint *shm) {
   cot_status status = group_check(&shm->group);
   if (status == COT_OK || group_failed(&shm->group)) return group_status(&shm->group);
   text call = {0};
@@ -20,7 +19,11 @@ cot_status step_check_group(void *context) {
   return FAIL(status, "%s: %s", call.chars, cot_last_error());
 }
 
-static uint64_t progress(void *context) { return group_pulse(&((shm_endpoint *)context)->group); }
+static shm_endpoint *waiter(void *vigil) { return ((step_vigil *)vigil)->shm; }
+
+static cot_status check(void *context) { return step_check_group(waiter(context)); }
+
+static uint64_t progress(void *context) { return group_pulse(&waiter(context)->group); }
 
 static bool straggling(const void *context, int rank) {
   const shm_endpoint *shm = context;
@@ -29,24 +32,25 @@ static bool straggling(const void *context, int rank) {
 }
 
 static void describe(void *context, text *out) {
-  shm_endpoint *shm = context;
+  shm_endpoint *shm = waiter(context);
   describe_call(shm, out);
   text_append(out, ", is missing ");
   describe_missing(shm->group.table, straggling, shm, true, out);
 }
 
 static bool claim_warning(void *context) {
-  shm_endpoint *shm = context;
+  shm_endpoint *shm = waiter(context);
   return group_claim_warning(&shm->group, shm->step);
 }
 
-cot_status step_wait_for_stragglers(shm_endpoint *shm) {
+cot_status step_wait_for_stragglers(shm_endpoint *shm, rank_range ranks) {
   static const wait_kind for_step = {.pending = step_first_straggler,
-                                     .check = step_check_group,
+                                     .check = check,
                                      .progress = progress,
                                      .describe = describe,
                                      .claim_warning = claim_warning};
-  return wait_until(&for_step, shm, (wait_limits){shm->call->timeout, shm->base.crowded});
+  return wait_until(&for_step, &(step_vigil){shm, ranks},
+                    (wait_limits){shm->call->timeout, shm->base.crowded});
 }
 
 cot_status step_vote(shm_endpoint *shm, bool objects, int *objector) {

@@ -37,43 +37,47 @@ static inline void step_publish(shm_endpoint *shm) {
   atomic_store_explicit(&shm->group.self->step, shm->step, memory_order_relaxed);
 }
 
-static inline bell *step_first_straggler(void *context) {
-  shm_endpoint *shm = context;
-  for (rank_range *left = &shm->awaited; left->first < left->end; left->first += left->stride) {
+typedef struct {
+  shm_endpoint *shm;
+  rank_range left;  // whose slots have yet to be seen
+} step_vigil;
+
+ALWAYS_INLINE bell *step_first_straggler(void *context) {
+  step_vigil *vigil = context;
+  const shm_endpoint *shm = vigil->shm;
+  for (rank_range *left = &vigil->left; left->first < left->end; left->first += left->stride) {
     if (left->first != shm->rank && !step_published(shm, left->first))
       return &shm->group.table->members[left->first].stepped;
   }
   return NULL;
 }
 
-// Given the endpoint, in a call that it has not finished: the group's failure, or the loss of any rank.
-cot_status step_check_group(void *context);
+// In a call that this rank has not finished: the group's failure, or the loss of any rank.
+cot_status step_check_group(shm_endpoint *shm);
 
-cot_status step_wait_for_stragglers(shm_endpoint *shm);
+cot_status step_wait_for_stragglers(shm_endpoint *shm, rank_range ranks);
 
 // Waits for the slots of these ranks.
-static inline cot_status step_await(shm_endpoint *shm, rank_range ranks) {
-  shm->awaited = ranks;
-  return shm_spins(shm) && wait_spin(step_first_straggler, shm) ? COT_OK : step_wait_for_stragglers(shm);
+ALWAYS_INLINE cot_status step_await(shm_endpoint *shm, rank_range ranks) {
+  step_vigil vigil = {shm, ranks};
+  if (LIKELY(shm_spins(shm) && wait_spin(step_first_straggler, &vigil))) return COT_OK;
+  return step_wait_for_stragglers(shm, vigil.left);
 }
 
 // The same, as the end of a step: this rank has released its slot, and has yet to ring for it.
-static inline cot_status step_await_ringing(shm_endpoint *shm, rank_range ranks) {
-  shm->awaited = ranks;
+ALWAYS_INLINE cot_status step_await_ringing(shm_endpoint *shm, rank_range ranks) {
+  step_vigil vigil = {shm, ranks};
   // Looking first lets the reads of the peers' slots overlap the store that the bell's fence waits for.
-  bool complete = !step_first_straggler(shm);
+  bool complete = !step_first_straggler(&vigil);
   bell_ring(&shm->group.self->stepped);
-  if (!complete) TRY(step_await(shm, shm->awaited));
+  if (!complete) TRY(step_await(shm, vigil.left));
   prefetch_for_writing(step_draft(shm));
   return COT_OK;
 }
 
 // Follows step_publish.
-static inline cot_status step_wait(shm_endpoint *shm) {
-  if (!step_in_teams(shm)) return step_await_ringing(shm, (rank_range){0, shm->size, 1});
-  TRY(teams_hear_members(shm));
-  TRY(teams_hear_leaders(shm));
-  return teams_hear_all(shm);
+ALWAYS_INLINE cot_status step_wait(shm_endpoint *shm) {
+  return step_in_teams(shm) ? teams_wait(shm) : step_await_ringing(shm, (rank_range){0, shm->size, 1});
 }
 
 static inline cot_status step_take(shm_endpoint *shm) {
@@ -102,7 +106,7 @@ static inline void step_publish_call(shm_endpoint *shm, const collective *call) 
   step_publish(shm);
 }
 
-static inline cot_status step_verify_call(shm_endpoint *shm, const collective *call) {
+ALWAYS_INLINE cot_status step_verify_call(shm_endpoint *shm, const collective *call) {
   TRY(step_wait(shm));
   if (step_in_teams(shm)) return COT_OK;
   for (int peer = 0; peer < shm->size; peer++) {

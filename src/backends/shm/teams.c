@@ -45,6 +45,12 @@ cot_status teams_hear_all(shm_endpoint *shm) {
   return step_await_ringing(shm, (rank_range){0, 1, 1});
 }
 
+cot_status teams_wait(shm_endpoint *shm) {
+  TRY(teams_hear_members(shm));
+  TRY(teams_hear_leaders(shm));
+  return teams_hear_all(shm);
+}
+
 static bool any_unpublished(const shm_endpoint *shm, rank_range ranks) {
   for (int peer = ranks.first; peer < ranks.end; peer += ranks.stride) {
     if (!step_published(shm, peer)) return true;

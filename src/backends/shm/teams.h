@@ -19,7 +19,10 @@ static inline team team_of(const shm_endpoint *shm, int rank) {
 
 static inline bool teams_leads(const shm_endpoint *shm, int rank) { return rank % shm->tuned.team_size == 0; }
 
-// The three parts of step_wait, which every rank goes through. After the first a leader, and after the second
+// What step_wait does in teams.
+cot_status teams_wait(shm_endpoint *shm);
+
+// Its three parts, which every rank goes through. After the first a leader, and after the second
 // rank 0, may still write what its slot will cover.
 cot_status teams_hear_members(shm_endpoint *shm);
 cot_status teams_hear_leaders(shm_endpoint *shm);

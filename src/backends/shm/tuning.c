@@ -39,13 +39,15 @@ tuning tuning_for(const host_group *group, bool crowded, int team_size) {
       // The caller's arrays no longer fit that cache anyway.
       .long_from = level2,
       .long_chunk_bytes = min_size(2 * chunk, row),
+      .prefetch_bytes = 2 * KIB / peers,
       .direct_from = crowded ? 128 * KIB : 16 * KIB,
       .direct_chunk_bytes = 1024 * KIB,
       // Slicing takes one more step, and saves each rank reading all of its peers' inputs.
       .slice_from = team_size ? PACKED_BYTES * ranks : max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
+      .slice_narrow_from = ranks == 2 ? 32 * KIB : SIZE_MAX,
       // Just past the last-level cache, enough still hits for ordinary stores to win.
       .stream_from = level3 / 4 * 7 / ranks + 1,
   };
-  if (ranks <= 2) tuned.slice_from = SIZE_MAX;  // two read as much either way
+  if (ranks <= 2) tuned.slice_from = SIZE_MAX;  // two read as much either way, and only share the arithmetic
   return tuned;
 }

@@ -18,9 +18,11 @@ typedef struct {
   size_t lane_bytes;          // moved in one step to each peer, when each has a block of its own
   size_t long_from;           // between two ranks, blocks this large go ...
   size_t long_chunk_bytes;    // ... in chunks of this size
+  size_t prefetch_bytes;      // of each peer's block, before a short reduction
   size_t direct_from;         // inputs this large are read in place, where they can be
   size_t direct_chunk_bytes;  // read in place between looks at the group's health
-  size_t slice_from;          // reductions this large are shared out among the ranks
+  size_t slice_from;          // reductions this large are shared out among the ranks ...
+  size_t slice_narrow_from;   // ... as are, up to long_from, those of floats that must be widened
   size_t stream_from;         // a rank that touches this much writes its result past the caches
 } tuning;
 
