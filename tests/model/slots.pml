@@ -1,8 +1,10 @@
-/* The protocol of src/backends/shm/step.h, direct.c and src/base/wait.c, for three ranks.
+/* The protocol of src/backends/shm/step.h, teams.c, direct.c and src/base/wait.c, for three ranks.
  *
  * Each rank takes three steps, so that a slot and a turn of staging are used again. The first step is a staged
  * call. The other two are one call whose inputs are read in place, and which ends with an acknowledgement.
  * At any one point a rank may be killed, time out, or abort from another thread.
+ *
+ * With TEAMS=1 in the environment, rank 2 is a member of rank 1's team, and rank 0 hears only that leader.
  *
  * Sleepers wake only when their bell rings. The library's tick exists here only once a rank has been killed,
  * so it cannot hide a lost wake-up. Memory is sequentially consistent; RING_EARLY shows what the bell's fence
@@ -21,9 +23,11 @@
 #define NO_LIVENESS 8      /* never ask whether a peer has died */
 #define NO_CHECK_AFTER 9   /* trust what was read in place without looking for a failure */
 #define NO_CLOSING 10      /* hand the input back while peers may still be reading it */
+#define EAGER_LEADER 11    /* publish without having heard the team */
 
 c_decl { \#include <stdlib.h> }
 byte mutation;
+bool teams;
 
 /* In shared memory. */
 byte slots[2 * RANKS];   /* the step that each holds */
@@ -46,7 +50,11 @@ bool faulted;
   staging[(mutation == ONE_STAGING -> 0 : (step) % 2) * RANKS + ((rank) + (step) / 2 % 2 * (RANKS - 1)) % RANKS]
 #define DATA(step, rank) ((step) * RANKS + (rank))
 /* A slot that has arrived stays, so reading all three at once loses no behaviour. */
-#define STRAGGLER (SLOT(step, 0) != step -> 0 : (SLOT(step, 1) != step -> 1 : (SLOT(step, 2) != step -> 2 : RANKS)))
+#define FIRST_MISSING \
+  (SLOT(step, 0) != step -> 0 : (SLOT(step, 1) != step -> 1 : (SLOT(step, 2) != step -> 2 : RANKS)))
+#define IF_MISSING(rank) (SLOT(step, rank) != step -> rank : RANKS)
+#define STRAGGLER (!teams -> FIRST_MISSING : (hearing -> IF_MISSING(me + 1) : IF_MISSING(0)))
+#define LEADS (teams && me < 2 && !(me == 1 && mutation == EAGER_LEADER))
 #define ANY(flags) (flags[0] || flags[1] || flags[2])
 #define TROUBLE (failed || (ANY(gone) && mutation != NO_LIVENESS))
 
@@ -71,11 +79,13 @@ inline ring_all() {
 /* Each atomic block holds one access that peers can race with, and the private work around it. */
 proctype rank(byte me) provided (!killed[me]) {
   byte step = 1, awaited;
-  bool read_garbage;
+  bool read_garbage, hearing;
 
 publish:
   atomic {
     ROW(step, me) = DATA(step, me);
+    hearing = LEADS && !hearing;
+    if :: hearing -> goto look :: else fi;
     if :: mutation == RING_EARLY -> ring(me) :: else -> SLOT(step, me) = step fi
   };
   atomic { if :: mutation == RING_EARLY -> SLOT(step, me) = step :: else -> ring(me) fi };
@@ -106,7 +116,8 @@ last_look:
 
 read:
   atomic {
-    assert(STRAGGLER == RANKS);
+    if :: hearing -> goto publish :: else fi;
+    assert(FIRST_MISSING == RANKS);
     assert(ROW(step, 0) == DATA(step, 0) && ROW(step, 1) == DATA(step, 1) && ROW(step, 2) == DATA(step, 2));
     read_garbage = read_garbage || (step == 2 && reused);
     awaited = 0;
@@ -127,7 +138,7 @@ succeed:
 fail:
   atomic {
     assert(faulted);
-    step = 0; awaited = 0; read_garbage = false;
+    step = 0; awaited = 0; read_garbage = false; hearing = false;
     if :: failed -> goto leave :: else -> failed = true fi
   };
   atomic { ring_all() };
@@ -138,7 +149,7 @@ leave:
 
 init {
   byte victim;
-  c_code { now.mutation = atoi(getenv("MUTATION")); };
+  c_code { now.mutation = atoi(getenv("MUTATION")); now.teams = atoi(getenv("TEAMS")); };
   atomic { run rank(0); run rank(1); run rank(2) };
   if
   :: atomic {

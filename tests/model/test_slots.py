@@ -21,6 +21,7 @@ MUTATIONS = {
     "NO_LIVENESS": STUCK,
     "NO_CHECK_AFTER": "read_garbage",
     "NO_CLOSING": "read_garbage",
+    "EAGER_LEADER": "slots[",
 }
 
 
@@ -31,13 +32,16 @@ def verify(tmp_path_factory):
     # Partial-order reduction is unsound with `provided`.
     run("cc", "-O1", "-w", "-DSAFETY", "-DNOFAIR", "-DNOREDUCE", "-o", "pan", "pan.c", cwd=folder)
     # A killed rank never reaches its end, so the model looks for deadlocks itself (-E).
-    return lambda mutation: (
-        run("./pan", "-E", "-n", "-w22", variables={"MUTATION": mutation}, cwd=folder).stdout
+    return lambda mutation, teams: (
+        run(
+            "./pan", "-E", "-n", "-w22", variables={"MUTATION": mutation, "TEAMS": int(teams)}, cwd=folder
+        ).stdout
     )
 
 
-def test_the_protocol_holds_in_every_state(verify):
-    report = verify(0)
+@pytest.mark.parametrize("teams", [False, True])
+def test_the_protocol_holds_in_every_state(verify, teams):
+    report = verify(0, teams)
     assert "errors: 0" in report
     assert "Search not completed" not in report
     assert "max search depth too small" not in report
@@ -46,4 +50,4 @@ def test_the_protocol_holds_in_every_state(verify):
 @pytest.mark.parametrize(("name", "words"), MUTATIONS.items())
 def test_a_mutation_is_caught(verify, name, words):
     number = re.search(rf"^#define {name} (\d+)", MODEL.read_text(), re.MULTILINE)[1]
-    assert words in re.search(r"assertion violated.*|$", verify(number))[0]
+    assert words in re.search(r"assertion violated.*|$", verify(number, teams=name == "EAGER_LEADER"))[0]

@@ -1,9 +1,13 @@
 """The benchmarks run, and leads are worked out as the docs say. No time is judged here."""
 
+import re
+from xml.etree import ElementTree
+
 import pytest
 
+import chart
 import tables
-from compare import OPERATIONS, facts_in
+from compare import NARROW, OPERATIONS, facts_in
 from support.commands import run
 
 
@@ -56,3 +60,28 @@ def test_the_lead_is_a_geometric_mean_over_each_cells_fastest_peer():
 
 def test_the_program_benchmark_reports_each_pattern_at_three_sizes():
     assert len(run("program_coterie", 1000).stdout.splitlines()) == 1 + 5 * 3
+
+
+@pytest.mark.parametrize(
+    ("program", "operations"), [("race_floor", OPERATIONS), ("race_coterie", NARROW)], ids=["floor", "narrow"]
+)
+@pytest.mark.parametrize("memory", ["malloc", "symmetric"])
+def test_two_ranks_get_right_results(lineup, program, operations, memory):
+    cells = [f"{operation}:{size}" for size in (8, 1000, 300_000) for operation in operations]
+    output = run("coterie", "run", "-n", 2, program, lineup, memory, "crowded", 0, *cells).stdout
+    assert output.count("cell ") == len(cells)
+
+
+def test_the_floor_is_no_peer():
+    cell = ("permute", 8)
+    report = tables.report({"Ours": {cell: 150}}, {"A": {cell: 300}}, {"Floor": {cell: 100}})
+    assert "Ours: lead 2.00x" in report
+    assert re.search(r"Over the floor.*\n.*\n\| 8 B +\| +1.50 \|", report)
+
+
+def test_the_chart_puts_a_greater_lead_higher_and_keeps_text_as_text():
+    drawn = chart.draw("a <b> & c", {"Ours": {("permute", 8): 4.0, ("permute", 1024): 1.0}})
+    picture = ElementTree.fromstring(drawn)
+    assert "a <b> & c" in picture.itertext()
+    (_, fourfold), (_, equal) = (point.split(",") for point in picture[-1].get("points").split())
+    assert (float(fourfold), float(equal)) == (chart.TOP, chart.TOP + chart.HEIGHT)
