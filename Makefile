@@ -13,6 +13,7 @@
 #   make traffic    count the cache lines and bytes of a call, for 2 to 256 ranks
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
 #   make install    install under PREFIX, through sudo if need be
+#   make python     install the Python package and NumPy into the active virtual environment, or else into .venv
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -111,6 +112,14 @@ fuzz:
 
 install: all
 	@bash scripts/install $(BUILD) "$(PREFIX)"
+
+.PHONY: python
+python: ENVIRONMENT = $(or $(VIRTUAL_ENV),$(CONDA_PREFIX),.venv)
+python:
+	@bash scripts/require build python
+	test -x "$(ENVIRONMENT)/bin/python" || python3 -m venv "$(ENVIRONMENT)"
+	"$(ENVIRONMENT)/bin/python" -m pip install --quiet --disable-pip-version-check . numpy
+	$(if $(VIRTUAL_ENV)$(CONDA_PREFIX),,@echo "To use it: source .venv/bin/activate")
 
 clean:
 	rm -rf $(BUILD)
