@@ -10,7 +10,7 @@
 #include "entrant.h"
 #include "kernels/kernels.h"
 
-enum { LINE_FLOATS = 8, CHUNK_FLOATS = 8 << 10, DIRECT_FLOATS = 16 << 10, STREAMING_FLOATS = 7 << 20 };
+enum { LINE_FLOATS = 8, CHUNK_FLOATS = 16 << 10, DIRECT_FLOATS = 4 << 10, STREAMING_FLOATS = 7 << 20 };
 
 typedef struct {
   alignas(4096) _Atomic uint64_t step;
@@ -26,7 +26,8 @@ static cot_comm *comm;
 static int rank;
 static const kernel_table *kernels;
 static area *areas[2];
-static uint64_t step, turn;
+static uint64_t step;
+static int buffer, holders[2];
 static ptrdiff_t to_peer_input;  // in floats; 0 unless the buffers are symmetric
 
 static void require(cot_status status) {
@@ -65,38 +66,81 @@ ALWAYS_INLINE void swap_in_line(swap s) {
     s.result[i] = s.own && !s.own_result ? s.own[i] + payload[i] : payload[i];
 }
 
-static void swap_in_chunks(const swap *s) {
-  bool direct = to_peer_input && s->count >= DIRECT_FLOATS;
-  bool streaming = s->count * (s->own_result ? 2 : 1) >= STREAMING_FLOATS;
-  copy_kernel *copy_out = streaming ? kernels->copy_streaming : kernels->copy;
-  for (size_t at = 0, count; at < s->count; at += count) {
-    count = direct ? s->count : min_size(CHUNK_FLOATS, s->count - at);
-    // Each rank writes into the chunk that it has last read.
-    turn += !direct;
-    int owner = rank ^ (int)(turn / 2 % 2);
-    if (!direct) kernels->copy(areas[owner]->chunks[turn % 2], s->sent + at, count * sizeof(float));
-    publish();
-    if (s->own_result) copy_out(s->own_result + at, s->own + at, count * sizeof(float));
-    await();
-    const float *theirs = direct ? s->wanted + to_peer_input : areas[!owner]->chunks[turn % 2];
-    if (s->own && !s->own_result) {
-      kernels->reduce[COT_F32][COT_SUM](s->result + at, (const void *[]){s->own + at, theirs}, 2, count,
-                                        streaming);
-    } else {
-      copy_out(s->result + at, theirs, count * sizeof(float));
-    }
+static bool adds(const swap *s) { return s->own && !s->own_result; }
+static bool streams(const swap *s) { return s->count * (s->own_result ? 2 : 1) >= STREAMING_FLOATS; }
+
+static void copy_out(const swap *s, float *dst, const float *src, size_t count) {
+  (streams(s) && count >= CHUNK_FLOATS ? kernels->copy_streaming : kernels->copy)(dst, src,
+                                                                                  count * sizeof *dst);
+}
+
+static void deliver(const swap *s, size_t at, const float *theirs, size_t count) {
+  if (!adds(s)) {
+    copy_out(s, s->result + at, theirs, count);
+    return;
   }
-  if (!direct) return;
+  kernels->reduce[COT_F32][COT_SUM](s->result + at, (const void *[]){s->own + at, theirs}, 2, count,
+                                    streams(s) && count >= CHUNK_FLOATS);
+}
+
+static void swap_directly(const swap *s) {
+  publish();
+  if (s->own_result) copy_out(s, s->own_result, s->own, s->count);
+  await();
+  deliver(s, 0, s->wanted + to_peer_input, s->count);
   publish();
   await();
+}
+
+// Delivers the chunk at `at`, and puts as much of the next in its place.
+static void deliver_and_refill(const swap *s, size_t at, float *staged, size_t count, size_t next_count) {
+  const float *next = s->sent + at + count;
+  refill_kernel *kernel = adds(s) ? kernels->refill_reduce[COT_F32][COT_SUM] : kernels->refill_copy;
+  size_t head = min_size(-(uintptr_t)(s->result + at) % CACHE_LINE / sizeof(float), next_count);
+  size_t tail = kernel ? next_count - (next_count - head) % (REFILL_UNIT_BYTES / sizeof(float)) : head;
+  deliver(s, at, staged, head);
+  kernels->copy(staged, next, head * sizeof(float));
+  char *body = (char *)(staged + head);
+  if (kernel)
+    kernel(&(refill_job){(char *)(s->result + at + head),
+                         {body, adds(s) ? (const char *)(s->own + at + head) : body},
+                         body,
+                         (const char *)(next + head),
+                         (tail - head) * sizeof(float),
+                         streams(s)});
+  deliver(s, at + tail, staged + tail, count - tail);
+  kernels->copy(staged + tail, next + tail, (next_count - tail) * sizeof(float));
+}
+
+// Each rank writes into the chunk that it has last read.
+static void swap_in_chunks(const swap *s) {
+  size_t count = min_size(s->count >= 4 * (size_t)CHUNK_FLOATS ? CHUNK_FLOATS : CHUNK_FLOATS / 2, s->count);
+  buffer = !buffer;
+  kernels->copy(areas[holders[buffer] ^ rank]->chunks[buffer], s->sent, count * sizeof(float));
+  for (size_t at = 0, next_count; count; at += count, count = next_count) {
+    publish();
+    if (s->own_result) copy_out(s, s->own_result + at, s->own + at, count);
+    await();
+    holders[buffer] ^= 1;
+    float *staged = areas[holders[buffer] ^ rank]->chunks[buffer];
+    next_count = min_size(count, s->count - at - count);
+    if (next_count) {
+      deliver_and_refill(s, at, staged, count, next_count);
+    } else {
+      deliver(s, at, staged, count);
+    }
+  }
 }
 
 ALWAYS_INLINE void run(swap s) {
   if (s.count <= LINE_FLOATS) {
     swap_in_line(s);
-  } else {
-    swap_in_chunks(&(swap){s.sent, s.wanted, s.result, s.own, s.own_result, s.count});
+    return;
   }
+  // Reading in place does not pay where a rank also reads the lines that it sends.
+  swap large = s;
+  bool direct = to_peer_input && s.count >= DIRECT_FLOATS && !(adds(&large) && s.own == s.sent);
+  (direct ? swap_directly : swap_in_chunks)(&large);
 }
 
 static size_t own_block(const call *c) { return (size_t)c->rank * c->count; }

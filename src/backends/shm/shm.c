@@ -114,7 +114,7 @@ static inline cot_status end_call(shm_endpoint *shm, const collective *call, cot
 static inline bool slices(const shm_endpoint *shm, const collective *call) {
   if (call->op != OP_ALL_REDUCE && call->op != OP_REDUCE) return false;
   if (call->bytes >= shm->tuned.slice_from) return true;
-  return call->bytes >= shm->tuned.slice_narrow_from && call->bytes < shm->tuned.long_from &&
+  return call->bytes >= shm->tuned.slice_narrow_from && call->bytes < shm->tuned.slice_narrow_below &&
          dtype_table[call->dtype].family == DTYPE_FLOAT && dtype_table[call->dtype].size < sizeof(float);
 }
 

@@ -37,7 +37,7 @@ tuning tuning_for(const host_group *group, bool crowded, int team_size) {
       .chunk_bytes = chunk,
       .lane_bytes = whole_lines(min_size(max_size(chunk / peers, 16 * KIB), row / peers)),
       // The caller's arrays no longer fit that cache anyway.
-      .long_from = level2,
+      .long_from = level2 / 2,
       .long_chunk_bytes = min_size(2 * chunk, row),
       .prefetch_bytes = 2 * KIB / peers,
       .direct_from = crowded ? 128 * KIB : 16 * KIB,
@@ -45,6 +45,7 @@ tuning tuning_for(const host_group *group, bool crowded, int team_size) {
       // Slicing takes one more step, and saves each rank reading all of its peers' inputs.
       .slice_from = team_size ? PACKED_BYTES * ranks : max_size((crowded ? 64 * KIB : 8 * KIB) / ranks, 256),
       .slice_narrow_from = ranks == 2 ? 32 * KIB : SIZE_MAX,
+      .slice_narrow_below = level2,
       // Just past the last-level cache, enough still hits for ordinary stores to win.
       .stream_from = level3 / 4 * 7 / ranks + 1,
   };

@@ -22,7 +22,8 @@ typedef struct {
   size_t direct_from;         // inputs this large are read in place, where they can be
   size_t direct_chunk_bytes;  // read in place between looks at the group's health
   size_t slice_from;          // reductions this large are shared out among the ranks ...
-  size_t slice_narrow_from;   // ... as are, up to long_from, those of floats that must be widened
+  size_t slice_narrow_from;   // ... and from this size, those of floats that must be widened, ...
+  size_t slice_narrow_below;  // ... until memory takes longer than arithmetic
   size_t stream_from;         // a rank that touches this much writes its result past the caches
 } tuning;
 
