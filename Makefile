@@ -5,12 +5,14 @@
 #   make test       run every test
 #   make site       build the Python package and install it into build/site, for PYTHONPATH
 #   make test-python  test that package on the oldest and the newest PyTorch and JAX; ARGS replaces the folders
+#   make check-jax  run every JAX case in every layout on both versions, not a sample
 #   make chaos      kill, stop and abort ranks at random, and time the detection; takes FAULTS and SEED
 #   make gpu-check  run the GPU tests and timings on this machine's GPUs; needs only a C compiler
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
 #   make compare-hosts  race Open MPI and Gloo between two network namespaces; needs root
 #   make traffic    count the cache lines and bytes of a call, for 2 to 256 ranks
+#   make compare-jax  race JAX's own collectives, time the rewriting, and train a model on both
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
 #   make install    install under PREFIX, through sudo if need be
 #   make python     install the Python package and NumPy into the active virtual environment, or else into .venv
@@ -33,7 +35,7 @@ configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 tidy = xargs -n 4 -P $(JOBS) clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics
 
 .PHONY: all run test chaos gpu-check lint fuzz traffic compare compare-hosts install clean frameworks configure-tests require-tests
-.PHONY: site test-python test-oldest test-newest
+.PHONY: check-jax compare-jax site test-python test-oldest test-newest
 
 all:
 	@bash scripts/require build
@@ -55,7 +57,7 @@ test: configure-tests site frameworks $(FRAMEWORKS)/openmpi/installed
 	$(VENV)/bin/pytest --build=$(BUILD) $(addprefix --ignore=,$(PYTHON_TESTS))
 	@$(MAKE) --no-print-directory test-python
 
-site: $(VENV)/installed
+site: $(VENV)/installed $(VENV)/jaxlib-installed
 	@bash scripts/require build python
 	rm -rf $(SITE)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps --no-compile \
@@ -94,6 +96,12 @@ lint: configure-tests site frameworks
 compare: all $(VENV)/installed
 	@$(VENV)/bin/python benchmarks/compare.py --build=$(BUILD) $(ARGS)
 
+check-jax:
+	@$(MAKE) --no-print-directory test-python ARGS="tests/jax --all-cases"
+
+compare-jax: site $(FRAMEWORKS)/newest/installed
+	@PYTHONPATH=$(abspath $(SITE)) $(FRAMEWORKS)/newest/bin/python benchmarks/compare_jax.py $(ARGS)
+
 compare-hosts: all $(VENV)/installed
 	@bash scripts/require hosts
 	@$(VENV)/bin/python benchmarks/compare_hosts.py --build=$(BUILD) $(ARGS)
@@ -129,6 +137,11 @@ $(VENV)/installed: requirements-dev.txt
 	@echo "Installing the Python tools into $(VENV)"
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(VENV)/jaxlib-installed: | $(VENV)/installed
+	@echo "Installing jaxlib into $(VENV), for its FFI header"
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile 'jaxlib>=0.10.2'
 	@touch $@
 
 $(NVIDIA)/installed: requirements-nvidia.txt | $(VENV)/installed

@@ -1,0 +1,60 @@
+#include "buffers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+  bool known;
+  cot_dtype dtype;
+  unsigned packed_bits;  // 0 for whole bytes
+} element_type;
+
+// XLA widens the other floating types, and the 4-bit integers, before a collective that reduces or moves them
+// whole. Only ragged-all-to-all leaves them as they are.
+static const element_type types[] = {
+    [XLA_FFI_DataType_PRED] = {true, COT_PRED, 0}, [XLA_FFI_DataType_S1] = {true, COT_S8, 1},
+    [XLA_FFI_DataType_S2] = {true, COT_S8, 2},     [XLA_FFI_DataType_S4] = {true, COT_S8, 4},
+    [XLA_FFI_DataType_S8] = {true, COT_S8, 0},     [XLA_FFI_DataType_S16] = {true, COT_S16, 0},
+    [XLA_FFI_DataType_S32] = {true, COT_S32, 0},   [XLA_FFI_DataType_S64] = {true, COT_S64, 0},
+    [XLA_FFI_DataType_U1] = {true, COT_U8, 1},     [XLA_FFI_DataType_U2] = {true, COT_U8, 2},
+    [XLA_FFI_DataType_U4] = {true, COT_U8, 4},     [XLA_FFI_DataType_U8] = {true, COT_U8, 0},
+    [XLA_FFI_DataType_U16] = {true, COT_U16, 0},   [XLA_FFI_DataType_U32] = {true, COT_U32, 0},
+    [XLA_FFI_DataType_U64] = {true, COT_U64, 0},   [XLA_FFI_DataType_F16] = {true, COT_F16, 0},
+    [XLA_FFI_DataType_BF16] = {true, COT_BF16, 0}, [XLA_FFI_DataType_F32] = {true, COT_F32, 0},
+    [XLA_FFI_DataType_F64] = {true, COT_F64, 0},   [XLA_FFI_DataType_C64] = {true, COT_C64, 0},
+    [XLA_FFI_DataType_C128] = {true, COT_C128, 0},
+};
+
+static element_type type_of(const XLA_FFI_Buffer *buffer) {
+  return (size_t)buffer->dtype < sizeof types / sizeof *types ? types[buffer->dtype] : (element_type){0};
+}
+
+cot_status buffer_open(const XLA_FFI_Buffer *buffer, array *out) {
+  element_type type = type_of(buffer);
+  *out = (array){.count = 1, .rows = buffer->rank ? (size_t)buffer->dims[0] : 1, .dtype = type.dtype};
+  for (int64_t i = 0; i < buffer->rank; i++) out->count *= (size_t)buffer->dims[i];
+  if (!type.known) return call_fail(COT_UNSUPPORTED, "XLA's element type %d is unknown", (int)buffer->dtype);
+  unsigned bits = type.packed_bits;
+  if (!bits) {
+    out->data = buffer->data;
+    return COT_OK;
+  }
+  TRY(call_allocate(out->count, &out->data));
+  unsigned sign = type.dtype == COT_S8 ? 1U << (bits - 1) : 0;
+  for (size_t i = 0; i < out->count; i++) {
+    unsigned value = ((const uint8_t *)buffer->data)[i * bits / 8] >> (i * bits % 8) & ((1U << bits) - 1);
+    out->data[i] = (char)((value ^ sign) - sign);
+  }
+  return COT_OK;
+}
+
+void buffer_close(const XLA_FFI_Buffer *buffer, const array *opened, bool output) {
+  unsigned bits = type_of(buffer).packed_bits;
+  if (!bits || !opened->data) return;
+  if (output) {
+    uint8_t *packed = memset(buffer->data, 0, (opened->count * bits + 7) / 8);
+    for (size_t i = 0; i < opened->count; i++)
+      packed[i * bits / 8] |= ((uint8_t)opened->data[i] & ((1U << bits) - 1)) << (i * bits % 8);
+  }
+  free(opened->data);
+}

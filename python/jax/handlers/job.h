@@ -1,0 +1,23 @@
+// This process's part in a JAX job: its devices, their communicators, and the failure that ended it.
+#pragma once
+
+#include "call.h"
+
+typedef struct {
+  int id, process;
+} job_device;
+
+// Blocks until all processes have called it. `devices` are those of all processes, and are copied. `store`
+// may be NULL if there is one process. A job that is still running is stopped first.
+cot_status job_start(int process, int process_count, const job_device *devices, size_t device_count,
+                     cot_store *store);
+
+// Leaves every group, so that peers who wait for this process are told. Calls in progress are cancelled.
+void job_stop(void);
+
+// Runs `function` once the device's whole group has come to the same instruction. The first failure ends the
+// job. Any thread.
+cot_status job_run(call_function *function, const call *asked);
+
+// The process that has a device, or COT_NO_RANK. Only from within job_run.
+int job_process_of(int id);

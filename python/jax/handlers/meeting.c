@@ -1,0 +1,71 @@
+#include "meeting.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "job.h"
+
+static cot_status disagree(const call *asked, int peer, const instruction *theirs) {
+  bool alike = strcmp(asked->self.title, theirs->title) == 0;
+  return call_fail(
+      COT_MISMATCH,
+      "rank %d (device %d) is in %s%s. All processes must run the same programs, in the same order",
+      job_process_of(peer), peer, alike ? "a different program, at its " : "", theirs->title);
+}
+
+// Two devices come to the groups that they share in the same order, so each queue needs a tag for each pair.
+// The low bits of an id tell the devices of a process apart.
+static int tag_for(const call *asked, int sender, int receiver) {
+  enum { BITS = 15, MASK = (1 << BITS) - 1 };
+  return (asked->queue << BITS | (sender & MASK)) << BITS | (receiver & MASK);
+}
+
+static cot_status greet(cot_comm *processes, const call *asked, int peer) {
+  return cot_send(processes, &asked->self, sizeof(instruction), COT_U8, job_process_of(peer),
+                  tag_for(asked, asked->device, peer), NULL, NULL);
+}
+
+static cot_status hear(cot_comm *processes, const call *asked, int peer) {
+  instruction theirs;
+  TRY(cot_recv(processes, &theirs, sizeof theirs, COT_U8, job_process_of(peer),
+               tag_for(asked, peer, asked->device), NULL, NULL, NULL));
+  return theirs.id == asked->self.id ? COT_OK : disagree(asked, peer, &theirs);
+}
+
+// The first member deals with all others, and they with it.
+static cot_status with_partners(cot_comm *processes, const call *asked,
+                                cot_status (*step)(cot_comm *, const call *, int peer)) {
+  for (int rank = 0; rank < (asked->rank == 0 ? asked->size : 1); rank++) {
+    int peer = asked->members[rank];
+    if (job_process_of(peer) != job_process_of(asked->device)) TRY(step(processes, asked, peer));
+  }
+  return COT_OK;
+}
+
+cot_status meeting_first(cot_comm *processes, const call *asked) {
+  // All speak before they listen, in case they disagree about who is first. Its second word says "all here".
+  TRY(with_partners(processes, asked, greet));
+  TRY(with_partners(processes, asked, hear));
+  return with_partners(processes, asked, asked->rank == 0 ? greet : hear);
+}
+
+cot_status meeting_compare(cot_comm *comm, const call *asked, bool *agreed) {
+  uint64_t greatest[2] = {asked->self.id, ~asked->self.id};
+  cot_status status = cot_all_reduce(comm, greatest, greatest, 2, COT_U64, COT_MAX, NULL);
+  *agreed = greatest[0] == ~greatest[1];
+  return status;
+}
+
+cot_status meeting_blame(cot_comm *comm, const call *asked) {
+  instruction *all;
+  TRY(call_allocate((size_t)asked->size * sizeof *all, &all));
+  cot_status status = cot_all_gather(comm, &asked->self, all, sizeof *all, COT_U8, NULL);
+  if (status == COT_OK) {
+    cot_barrier(comm, NULL);  // failing cancels the group, which must not be before all know why
+    int rank = 0;
+    while (all[rank].id == asked->self.id) rank++;
+    status = disagree(asked, asked->members[rank], &all[rank]);
+  }
+  free(all);
+  return status;
+}
