@@ -9,7 +9,7 @@ from support.commands import ROOT, run
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder to test")
-    parser.addoption("--all-cases", action="store_true", help="run every HLO case across hosts, not a sample")
+    parser.addoption("--all-cases", action="store_true", help="run every HLO and JAX case, not a sample")
 
 
 @pytest.fixture(scope="session", autouse=True)
