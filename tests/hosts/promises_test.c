@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "support/job.h"
+#include "support/conformance.h"
 
 enum { LONG_COUNT = SANITIZED ? 1 << 15 : 1 << 20 };
 static float data[LONG_COUNT];
@@ -69,6 +69,29 @@ static void disagree(job_rank *self) {
 static void mismatches_name_the_ranks(void **state) {
   (void)state;
   on_layouts((job){0}, disagree);
+}
+
+// A call that succeeds has had its result and its guard bytes checked by trial_run.
+static void differ_at_random(job_rank *self) {
+  cot_comm *whole = self->comm;
+  for (uint64_t seed = 0; seed < (SANITIZED ? 6 : 30); seed++) {
+    trial usual = trial_draw(seed, self->size, 1 << 19);
+    trial odd = seed % 2 ? usual : trial_draw(~seed, self->size, 1 << 19);
+    usual.means = odd.means = BY_COLLECTIVE;
+    if (odd.op == usual.op && (odd.op == OP_BARRIER || odd.op == OP_RAGGED_ALL_TO_ALL)) continue;
+    if (odd.op == usual.op) odd.count = usual.count / 64 + (usual.count == 0);
+    require_ok(cot_comm_split(whole, 0, 0, NULL, &self->comm));
+    trial_site site = {.comm = self->comm};
+    cot_status status = trial_run(&site, (uint64_t)self->rank == seed / 2 % 4 ? &odd : &usual);
+    require_status(status == COT_OK ? cot_barrier(self->comm, NULL) : status, COT_MISMATCH, "rank * rank");
+    cot_comm_destroy(self->comm);
+  }
+  self->comm = whole;
+}
+
+static void no_mismatch_hangs_or_gives_wrong_data(void **state) {
+  (void)state;
+  on_layouts((job){.timeout = 10}, differ_at_random);
 }
 
 static void lose_first_host(job_rank *self) {
@@ -287,6 +310,7 @@ int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(mismatches_name_the_ranks),
+      cmocka_unit_test(no_mismatch_hangs_or_gives_wrong_data),
       cmocka_unit_test(the_rest_carry_on_without_the_host_of_rank_0),
       cmocka_unit_test(a_stopped_rank_times_out_and_is_left_out),
       cmocka_unit_test(waiting_ranks_sleep_and_name_who_is_late),
