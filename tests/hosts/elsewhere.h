@@ -15,7 +15,8 @@ static job_board *job_run_elsewhere(job plan, void (*body)(job_rank *self)) {
 
 static int run_elsewhere(const struct CMUnitTest *tests, size_t count) {
   int failed = 0;
-  for (size_t i = 0; i < LENGTH_OF(layouts); i++) {
+  // Ranks that are threads are neighbours in both, which is enough for the sanitizers.
+  for (size_t i = 0; i < (SANITIZED ? 1 : LENGTH_OF(layouts)); i++) {
     layout = layouts[i];
     failed += _cmocka_run_group_tests(layout, tests, count, NULL, NULL);
   }
