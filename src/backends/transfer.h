@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "base/event.h"
+#include "base/text.h"
 
 typedef struct transfer_batch transfer_batch;
 
@@ -51,6 +52,12 @@ static inline double transfer_batch_stalled(transfer_batch *batch, uint64_t prog
   batch->progress = progress;
   batch->looked_at = now;
   return batch->stalled_seconds;
+}
+
+// Appends words such as "send(f32[8], tag 0)".
+static inline void transfer_describe(const transfer *which, text *out) {
+  text_append(out, "%s(%s[%zu], tag %d)", which->direction == COT_SEND ? "send" : "recv",
+              cot_dtype_name(which->dtype), which->count, which->tag);
 }
 
 typedef enum { ACCESS_PUT, ACCESS_GET, ACCESS_WAIT, ACCESS_QUIET } access_kind;

@@ -21,11 +21,6 @@ void mailbox_destroy(mailbox *box) {
   free(box->by_rank);
 }
 
-void transfer_describe(const transfer *which, text *out) {
-  text_append(out, "%s(%s[%zu], tag %d)", which->direction == COT_SEND ? "send" : "recv",
-              cot_dtype_name(which->dtype), which->count, which->tag);
-}
-
 static void retire(mailbox *box, transfer_batch *batch) {
   *(batch->previous ? &batch->previous->next : &box->batches) = batch->next;
   if (batch->next) batch->next->previous = batch->previous;

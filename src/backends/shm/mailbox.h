@@ -84,9 +84,6 @@ static inline bool mailbox_done(const transfer_batch *batch) {
 // Counts one transfer of its batch as done. Under the lock.
 void mailbox_finish(mailbox *box, transfer *done);
 
-// Appends words such as "recv(f32[4], tag 3)".
-void transfer_describe(const transfer *which, text *out);
-
 typedef enum { STAGE_NEW, STAGE_OFFERED, STAGE_MOVING, STAGE_DONE } transfer_stage;
 
 // ---- messages.c: matching, and the records that carry a message. All under the lock.

@@ -153,15 +153,10 @@ static cot_status post_receive(party *self, transfer *receive) {
 
 // ---- Sending. Once a send's last frame is on its way, `moved` holds that frame's number.
 
-void messages_describe(const transfer *which, text *out) {
-  text_append(out, "%s(%s[%zu], tag %d)", which->direction == COT_SEND ? "send" : "recv",
-              cot_dtype_name(which->dtype), which->count, which->tag);
-}
-
 cot_status messages_check_peer(party *self, const transfer *request) {
   if (party_check_source(self, request->peer) == COT_OK) return COT_OK;
   text name = {0};
-  messages_describe(request, &name);
+  transfer_describe(request, &name);
   return FAIL(COT_PEER_LOST, "%s on rank %d: %s", name.chars, self->rank, cot_last_error());
 }
 

@@ -28,9 +28,6 @@ cot_status messages_turn(party *self, bool watching, bool *happened);
 cot_status messages_watch(party *self);  // for lost peers and passed deadlines
 cot_status messages_check_peer(party *self, const transfer *request);
 
-// Appends words such as "recv(f32[4], tag 3)".
-void messages_describe(const transfer *which, text *out);
-
 // With the lock. Fails all that is unfinished, once the party has failed or is closing.
 void messages_abandon(party *self);
 

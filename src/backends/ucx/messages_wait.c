@@ -14,7 +14,7 @@ static void describe(party *self, void *context, text *out) {
     if (batch->transfers[i].stage != MESSAGE_DONE) oldest = &batch->transfers[i];
   }
   if (!oldest) return;
-  messages_describe(oldest, out);
+  transfer_describe(oldest, out);
   party_describe_source(self, oldest->peer, out);
   // The commonest cause is a wrong tag.
   for (const frame *kept = self->mail.unexpected.first; kept && oldest->direction == COT_RECV;
