@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ def main() -> None:
         sys.exit(f"{folder} holds something other than a conda environment, and was left alone")
     print(f"Installing {', '.join(arguments.packages)} from conda-forge into {folder}", file=sys.stderr)
     asyncio.run(create(folder, arguments.packages))
+    os._exit(0)  # rattler's threads can crash an interpreter that shuts down under them
 
 
 if __name__ == "__main__":
