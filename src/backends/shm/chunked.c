@@ -144,6 +144,7 @@ cot_status shm_chunked(shm_endpoint *shm, const collective *call, direct_mode *m
   announce(shm, call, way);
   deliver_own_chunk(&line);
   TRY(verify(shm, call, way));
+  step_ring(shm);
   TRY(direct_resolve(shm, mode, way->first, way->end));
   if (mode->all) staging_unused(shm);
   if (mode->refused) return COT_OK;

@@ -116,7 +116,7 @@ static cot_status finish(shm_endpoint *shm, direct_mode *mode, cot_status status
     status = group_fail(&shm->group, status);
     // Readers in this process would fault if the buffer were freed under them. Each fails at its next chunk,
     // and rings its bell when it comes here.
-    bell_ring(&shm->group.self->stepped);
+    step_ring(shm);
     if (mode->offered) wait_until(&(wait_kind){.pending = local_reader}, shm, (wait_limits){INFINITY, true});
   }
   mapping_release(mode->own);

@@ -41,12 +41,17 @@ ALWAYS_INLINE cot_status exchange_in_one_shot(shm_endpoint *shm, const collectiv
 ALWAYS_INLINE cot_status exchange(shm_endpoint *shm, const collective *call, operation op) {
   route way = route_of(op, call, shm->rank, shm->size);
   size_t input_bytes = way.per_peer ? (size_t)shm->size * call->bytes : call->bytes;
-  if (input_bytes <= shm->tuned.slot_bytes) return exchange_in_slot(shm, call, &way, input_bytes);
   size_t offered_bytes = way.per_peer ? input_bytes - call->bytes : input_bytes;
-  if (offered_bytes < shm->tuned.direct_from && call->bytes <= staged_chunk(shm, &way)) {
-    return exchange_in_one_shot(shm, call, &way);
+  if (input_bytes <= shm->tuned.slot_bytes) {
+    TRY(exchange_in_slot(shm, call, &way, input_bytes));
+  } else if (offered_bytes < shm->tuned.direct_from && call->bytes <= staged_chunk(shm, &way)) {
+    TRY(exchange_in_one_shot(shm, call, &way));
+  } else {
+    return direct_run(shm, call, shm_chunked);
   }
-  return direct_run(shm, call, shm_chunked);
+  // Only now, since the processor cannot work ahead past the bell's fence. A failure rings all bells.
+  step_ring(shm);
+  return COT_OK;
 }
 
 // Each operation without a root gets code of its own.

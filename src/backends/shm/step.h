@@ -64,20 +64,25 @@ ALWAYS_INLINE cot_status step_await(shm_endpoint *shm, rank_range ranks) {
   return step_wait_for_stragglers(shm, vigil.left);
 }
 
-// The same, as the end of a step: this rank has released its slot, and has yet to ring for it.
-ALWAYS_INLINE cot_status step_await_ringing(shm_endpoint *shm, rank_range ranks) {
-  step_vigil vigil = {shm, ranks};
-  // Looking first lets the reads of the peers' slots overlap the store that the bell's fence waits for.
-  bool complete = !step_first_straggler(&vigil);
-  bell_ring(&shm->group.self->stepped);
-  if (!complete) TRY(step_await(shm, vigil.left));
+static inline void step_ring(shm_endpoint *shm) { bell_ring(&shm->group.self->stepped); }
+
+// Follows step_publish. If the others are prompt, sleepers have yet to be woken with step_ring.
+ALWAYS_INLINE cot_status step_wait_softly(shm_endpoint *shm) {
+  step_vigil vigil = {shm, {0, shm->size, 1}};
+  if (step_in_teams(shm)) {
+    TRY(teams_wait(shm));
+  } else if (UNLIKELY(!shm_spins(shm) || !wait_spin(step_first_straggler, &vigil))) {
+    step_ring(shm);
+    TRY(step_wait_for_stragglers(shm, vigil.left));
+  }
   prefetch_for_writing(step_draft(shm));
   return COT_OK;
 }
 
-// Follows step_publish.
-ALWAYS_INLINE cot_status step_wait(shm_endpoint *shm) {
-  return step_in_teams(shm) ? teams_wait(shm) : step_await_ringing(shm, (rank_range){0, shm->size, 1});
+static inline cot_status step_wait(shm_endpoint *shm) {
+  TRY(step_wait_softly(shm));
+  step_ring(shm);
+  return COT_OK;
 }
 
 static inline cot_status step_take(shm_endpoint *shm) {
@@ -100,14 +105,17 @@ COLD cot_status step_mismatch(const shm_endpoint *shm, int lower, int higher);
 // The same for rank 0 and the first that differs from it, so that all ranks name one pair.
 COLD cot_status step_first_mismatch(const shm_endpoint *shm);
 
-// The first step of every call proves that all ranks are making the same one. These are its two halves.
+// The first step of every call proves that all ranks are making the same one. These are its two halves, which
+// step_ring must follow.
 static inline void step_publish_call(shm_endpoint *shm, const collective *call) {
-  step_draft(shm)->call = call->signature;
+  // Word by word, as it has just been written: a wider load would have to wait for those stores.
+  const volatile call_signature *signature = &call->signature;
+  step_draft(shm)->call = (call_signature){signature->number, signature->count, signature->kind};
   step_publish(shm);
 }
 
 ALWAYS_INLINE cot_status step_verify_call(shm_endpoint *shm, const collective *call) {
-  TRY(step_wait(shm));
+  TRY(step_wait_softly(shm));
   if (step_in_teams(shm)) return COT_OK;
   for (int peer = 0; peer < shm->size; peer++) {
     if (peer != shm->rank && UNLIKELY(!call_equal(&step_slot(shm, peer)->call, &call->signature))) {
@@ -119,7 +127,9 @@ ALWAYS_INLINE cot_status step_verify_call(shm_endpoint *shm, const collective *c
 
 static inline cot_status step_open(shm_endpoint *shm, const collective *call) {
   step_publish_call(shm, call);
-  return step_verify_call(shm, call);
+  TRY(step_verify_call(shm, call));
+  step_ring(shm);
+  return COT_OK;
 }
 
 // A step in which any rank may object. `*objector` gets the lowest that does, or COT_NO_RANK.

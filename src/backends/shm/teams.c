@@ -42,7 +42,8 @@ cot_status teams_hear_leaders(shm_endpoint *shm) {
 
 cot_status teams_hear_all(shm_endpoint *shm) {
   if (shm->rank == 0) pass_on(shm);
-  return step_await_ringing(shm, (rank_range){0, 1, 1});
+  step_ring(shm);
+  return step_await(shm, (rank_range){0, 1, 1});
 }
 
 cot_status teams_wait(shm_endpoint *shm) {
