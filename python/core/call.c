@@ -111,6 +111,12 @@ void call_count_refusal(Comm *comm, call_body *body, const void *context) {
   if (comm_pin(comm, true)) {
     (void)body(comm->handle, context, NULL);
     comm_unpin(comm, true);
+  } else if (!PyErr_ExceptionMatches(errors_class(COT_INVALID_ARGUMENT))) {
+    // A signal handler has raised and the communicator is aborted, which matters more than the refusal.
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    return;
   }
   PyErr_Restore(type, value, traceback);
 }

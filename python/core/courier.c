@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/queue.h>
 
 #include "blocking.h"
 #include "errors.h"
@@ -17,6 +18,13 @@ typedef struct errand {
   PyObject *subject;
   PyObject *callback;  // or else
   void (*release)(PyObject *);
+
+  // For callbacks, which are numbered from 1 as they start.
+  cot_event *event;
+  uint64_t author;  // the callback that added it, or 0
+  uint64_t number;
+  bool owed;  // the exit waits for it
+  LIST_ENTRY(errand) among_unfinished, among_running;
 } errand;
 
 typedef struct {
@@ -30,11 +38,20 @@ static struct courier {
   pthread_cond_t changed;
   queue callbacks;
   queue releases;
-  bool started;
-  bool dormant;    // it needs waking even for a release
-  bool in_python;  // it has the GIL, or is about to ask for it
-  bool stopped;    // the interpreter is exiting
+  LIST_HEAD(, errand) running;  // newest first
+  int owed;
+  int in_python;  // threads that have the GIL, or are about to ask for it
+  bool dormant;   // they need waking even for a release
+  bool stopped;   // the interpreter is exiting
+
+  // The GIL guards these.
+  LIST_HEAD(, errand) unfinished;
+  uint64_t callbacks_started;
+  int running_count;
+  int threads;
 } courier = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static _Thread_local uint64_t current_callback;
 
 // Runs on any thread, without the GIL.
 static void errand_due(void *context, cot_status Py_UNUSED(status), const char *Py_UNUSED(message)) {
@@ -49,63 +66,112 @@ static void errand_due(void *context, cot_status Py_UNUSED(status), const char *
   if (wake) pthread_cond_broadcast(&courier.changed);
 }
 
-static bool run_next(queue *line) {
-  pthread_mutex_lock(&courier.lock);
-  errand *next = line->first;
-  if (next) line->first = next->next;
-  pthread_mutex_unlock(&courier.lock);
-  if (!next) return false;
-  if (next->callback) {
-    PyObject *result = PyObject_CallFunctionObjArgs(next->callback, next->subject, NULL);
-    if (!result) PyErr_WriteUnraisable(next->callback);
-    Py_XDECREF(result);
-    Py_DECREF(next->callback);
-  } else {
-    next->release(next->subject);
-  }
-  Py_DECREF(next->subject);
-  free(next);
-  return true;
+// Takes out the errand after `before`, or the first if that is NULL.
+static errand *take(queue *line, errand *before) {
+  errand **link = before ? &before->next : &line->first;
+  errand *taken = *link;
+  if (taken) *link = taken->next;
+  if (taken == line->last) line->last = before;
+  return taken;
 }
 
 void courier_release_finished(void) {
-  while (run_next(&courier.releases)) continue;
+  for (;;) {
+    pthread_mutex_lock(&courier.lock);
+    errand *next = take(&courier.releases, NULL);
+    pthread_mutex_unlock(&courier.lock);
+    if (!next) return;
+    next->release(next->subject);
+    Py_DECREF(next->subject);
+    free(next);
+  }
+}
+
+// While a callback runs, only those that stem from it may start, since it may be waiting for them. So any
+// callback with a later number stems from it.
+static bool find_startable(errand **before) {
+  uint64_t newest = LIST_EMPTY(&courier.running) ? 0 : LIST_FIRST(&courier.running)->number;
+  *before = NULL;
+  for (errand *due = courier.callbacks.first; due; *before = due, due = due->next) {
+    if (due->author >= newest) return true;
+  }
+  return false;
+}
+
+static bool any_startable(void) { return find_startable(&(errand *){NULL}); }
+
+static errand *begin_callback(void) {
+  pthread_mutex_lock(&courier.lock);
+  errand *before;
+  errand *next = find_startable(&before) ? take(&courier.callbacks, before) : NULL;
+  if (next) {
+    current_callback = next->number = ++courier.callbacks_started;
+    LIST_INSERT_HEAD(&courier.running, next, among_running);
+    courier.running_count++;
+  }
+  pthread_mutex_unlock(&courier.lock);
+  return next;
+}
+
+static void end_callback(errand *over) {
+  pthread_mutex_lock(&courier.lock);
+  current_callback = 0;
+  LIST_REMOVE(over, among_running);
+  LIST_REMOVE(over, among_unfinished);
+  courier.running_count--;
+  courier.owed -= over->owed;
+  pthread_mutex_unlock(&courier.lock);
+  Py_DECREF(over->callback);
+  Py_DECREF(over->subject);
+  free(over);
+}
+
+static bool run_next_callback(void) {
+  errand *next = begin_callback();
+  if (!next) return false;
+  PyObject *result = PyObject_CallFunctionObjArgs(next->callback, next->subject, NULL);
+  if (!result) PyErr_WriteUnraisable(next->callback);
+  Py_XDECREF(result);
+  end_callback(next);
+  return true;
 }
 
 // Returns false once the interpreter is exiting.
-static bool await_errands(void) {
+static bool await_errands(bool was_in_python) {
   pthread_mutex_lock(&courier.lock);
-  courier.in_python = false;
+  courier.in_python -= was_in_python;
   pthread_cond_broadcast(&courier.changed);
-  while (!courier.stopped && !courier.callbacks.first) {
+  while (!courier.stopped && !any_startable()) {
     struct timespec later = blocking_deadline(RELEASE_DELAY_MILLISECONDS);
     pthread_cond_timedwait(&courier.changed, &courier.lock, &later);
-    if (courier.releases.first || courier.callbacks.first) break;
+    if (courier.releases.first || any_startable()) break;
     courier.dormant = true;
     while (courier.dormant && !courier.stopped) pthread_cond_wait(&courier.changed, &courier.lock);
   }
-  bool proceed = courier.in_python = !courier.stopped;
+  bool proceed = !courier.stopped;
+  courier.in_python += proceed;
   pthread_mutex_unlock(&courier.lock);
   return proceed;
 }
 
 static void *run_courier(void *Py_UNUSED(nothing)) {
   PyThreadState *thread = NULL;
-  while (await_errands()) {
+  while (await_errands(thread != NULL)) {
     if (thread) {
       PyEval_RestoreThread(thread);
     } else {
       PyGILState_Ensure();
     }
     do courier_release_finished();
-    while (run_next(&courier.callbacks));
+    while (run_next_callback());
     thread = PyEval_SaveThread();
   }
   return NULL;
 }
 
-static bool start_courier(void) {
-  if (courier.started) return true;
+// What a callback adds needs a thread that is not in a callback.
+static bool provide_thread(void) {
+  if (courier.threads > (current_callback ? courier.running_count : 0)) return true;
   // Signals sent to the process should interrupt the main thread's system calls.
   sigset_t blocked;
   sigset_t callers;
@@ -123,11 +189,12 @@ static bool start_courier(void) {
   }
   pthread_setname_np(thread, "coterie-python");
   pthread_detach(thread);
-  return courier.started = true;
+  courier.threads++;
+  return true;
 }
 
 static bool send_errand(cot_event *event, errand wanted) {
-  if (!start_courier()) return false;
+  if (!provide_thread()) return false;
   errand *kept = malloc(sizeof *kept);
   if (!kept) return PyErr_NoMemory();
   *kept = wanted;
@@ -138,6 +205,7 @@ static bool send_errand(cot_event *event, errand wanted) {
   // It may be due already, but nobody can run it while we have the GIL.
   Py_INCREF(wanted.subject);
   Py_XINCREF(wanted.callback);
+  if (wanted.callback) LIST_INSERT_HEAD(&courier.unfinished, kept, among_unfinished);
   return true;
 }
 
@@ -146,17 +214,30 @@ bool courier_release_after(cot_event *event, void (*release)(PyObject *), PyObje
 }
 
 bool courier_call_after(cot_event *event, PyObject *callback, PyObject *subject) {
-  if (!courier.stopped) return send_errand(event, (errand){.subject = subject, .callback = callback});
+  errand wanted = {.subject = subject, .callback = callback, .event = event, .author = current_callback};
+  if (!courier.stopped) return send_errand(event, wanted);
   PyErr_SetString(errors_class(COT_CANCELLED), "callbacks no longer run, since the interpreter is exiting");
   return false;
+}
+
+// Waiters see that an event is done before errand_due does, so the queue may lack some callbacks that are
+// due.
+static void mark_owed(void) {
+  for (errand *it = LIST_FIRST(&courier.unfinished); it; it = LIST_NEXT(it, among_unfinished)) {
+    it->owed = cot_event_done(it->event);
+    pthread_mutex_lock(&courier.lock);
+    courier.owed += it->owed;
+    pthread_mutex_unlock(&courier.lock);
+  }
 }
 
 // A thread that asks for the GIL after this point is ended wherever it stands.
 static PyObject *stop_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
   struct timespec deadline = blocking_deadline(EXIT_GRACE_MILLISECONDS);
+  mark_owed();
   PyThreadState *thread = PyEval_SaveThread();
   pthread_mutex_lock(&courier.lock);
-  while (courier.in_python || courier.callbacks.first) {
+  while (courier.in_python > 0 || courier.owed > 0 || courier.callbacks.first) {
     if (pthread_cond_timedwait(&courier.changed, &courier.lock, &deadline) != 0) break;
   }
   courier.stopped = true;
@@ -169,6 +250,7 @@ static PyObject *stop_at_exit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
 
 // The parent's errands are the parent's to run.
 static void reset_in_child(void) {
+  current_callback = 0;
   courier = (struct courier){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 }
 

@@ -62,12 +62,13 @@ def test_the_group_can_be_had_back_after_ctrl_c(pair):
     assert on_each(pair, lambda comm: comm.shrink().size) == [2, 2]
 
 
-def test_ctrl_c_ends_the_wait_for_another_threads_collective(pair):
+@pytest.mark.parametrize("src", [bytearray(1), "refused"])
+def test_ctrl_c_ends_the_wait_for_another_threads_collective(pair, src):
     other = threading.Thread(target=pytest.raises, args=(coterie.CancelledError, pair[0].barrier))
     other.start()
     time.sleep(0.03)
     with interrupted():
-        pair[0].barrier()
+        pair[0].all_reduce(src)
     other.join()
 
 
@@ -175,6 +176,29 @@ def test_callbacks_that_are_due_run_before_the_exit():
     output = run_script(script)
     assert "ran\n" in output
     assert "callbacks no longer run" in output
+
+
+def test_the_exit_does_not_overtake_the_thread_that_completes_an_event():
+    """On one core, a waiter that is woken tends to run before a humbler thread that woke it."""
+    script = """
+        import atexit, os, threading, coterie
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        for _ in range(80):
+            if os.fork() == 0:
+                comm, threads = coterie.Comm(1, 0), set(os.listdir("/proc/self/task"))
+                stream = coterie.Stream()
+                (completer,) = set(os.listdir("/proc/self/task")) - threads
+                os.setpriority(os.PRIO_PROCESS, int(completer), os.nice(0) + 10)
+                comm.irecv(bytearray(1), stream=stream)
+                event = stream.record()
+                event.add_done_callback(lambda event: os.write(1, b"."))
+                threading.Timer(0.01, comm.send, [b"1", 0]).start()
+                event.wait()
+                atexit._run_exitfuncs()
+                os._exit(0)
+            os.wait()
+    """
+    assert run_script(script) == "." * 80
 
 
 def test_a_forked_child_gets_errors_and_leaves_the_parent_alone():

@@ -153,6 +153,41 @@ def test_a_callback_may_wait_for_work_and_close_the_communicator(alone):
     assert finished.wait(20)
 
 
+def test_a_callback_may_wait_for_those_that_it_adds_while_others_keep_their_turn(alone):
+    seen = queue.Queue()
+
+    def after_barrier(callback):
+        alone.barrier(stream=stream)
+        stream.record().add_done_callback(callback)
+
+    def wait_for_descendants(depth):
+        finished = threading.Event()
+        if depth:
+            after_barrier(lambda _: wait_for_descendants(depth - 1))
+        after_barrier(lambda _: after_barrier(lambda _: finished.set()))
+        seen.put((depth, finished.wait(5)))
+
+    with coterie.Stream() as stream:
+        after_barrier(lambda _: wait_for_descendants(2))
+        after_barrier(lambda _: seen.put("last"))
+        assert [seen.get(timeout=20) for _ in range(4)] == [(0, True), (1, True), (2, True), "last"]
+
+
+def test_a_chain_of_callbacks_neither_piles_up_threads_nor_starves_others(alone):
+    threads, stop, stopped = len(os.listdir("/proc/self/task")), threading.Event(), threading.Event()
+    event, links = alone.transfer_batch([]), []
+
+    def link(event):
+        links.append(None)
+        if len(links) == 2000:
+            threading.Thread(target=event.add_done_callback, args=[lambda _: stop.set()]).start()
+        stopped.set() if stop.is_set() else event.add_done_callback(link)
+
+    event.add_done_callback(link)
+    assert stopped.wait(20)
+    assert len(os.listdir("/proc/self/task")) < threads + 20
+
+
 def test_a_callbacks_exception_is_reported_and_stops_no_other(monkeypatch, alone):
     seen = queue.Queue()
     monkeypatch.setattr(sys, "unraisablehook", lambda report: seen.put(report.exc_type))
