@@ -31,8 +31,8 @@ static void queue_call(cot_stream *stream) { must(cot_stream_call(stream, do_not
 
 static cot_comm *alone;
 
-// With one rank the stream keeps up, so it and the caller contend for the queue: the dearest case while it is
-// awake.
+// With one rank the stream keeps up, so it and the caller contend for the queue:
+// the dearest case while it is awake.
 static void queue_all_reduce(cot_stream *stream) {
   static float values[2];
   must(cot_all_reduce(alone, values, values, 2, COT_F32, COT_SUM, stream));

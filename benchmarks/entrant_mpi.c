@@ -56,8 +56,8 @@ static void ping_pong(const call *c) {
   if (c->rank != 0) MPI_Send(c->src, (int)c->count, MPI_FLOAT, c->next, 0, MPI_COMM_WORLD);
 }
 
-// Some libraries complete a put only while its target is inside MPI, hence the probe; it is rare, to spare
-// the rest.
+// Some libraries complete a put only while its target is inside MPI, hence the probe;
+// it is rare, to spare the rest.
 static void await_flag(int64_t trip, MPI_Win data) {
   for (int look = 1, found; *(volatile int64_t *)flag.memory != trip; look++) {
     if (look % 16 == 0) MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);

@@ -13,6 +13,6 @@ double lineup_max(double value);
 // Waits for all ranks, and lets them go at one moment of the clock.
 void lineup_start(void);
 
-// Nanoseconds for a cache line to go from one of two ranks to the other, and so how far apart their cores
-// are.
+// Nanoseconds for a cache line to go from one of two ranks to the other,
+// and so how far apart their cores are.
 double lineup_distance(int rank);

@@ -186,8 +186,8 @@ int main(int argc, char **argv) {
       allocated = needed;
     }
     if (!src || !c.dst) errx(EXIT_FAILURE, "no memory for two buffers of %zu bytes", needed);
-    // A process that has just started is slow, and the scheduler has yet to spread crowded ranks over the
-    // cores.
+    // A process that has just started is slow,
+    // and the scheduler has yet to spread crowded ranks over the cores.
     if (i == 5) time_cell(op, c, src, bytes, SETTLING_SECONDS);
     double before = crowded ? 0 : lineup_distance(c.rank);
     double nanoseconds = time_cell(op, c, src, bytes, seconds);

@@ -15,8 +15,8 @@ void describe_member(const group_table *table, int rank, text *out);
 // Appends " 1, 2, 4-9".
 void describe_rank_set(const rank_set *ranks, text *out);
 
-// Appends "rank 2" or "ranks 1, 4-7" for the ranks that `missing` picks, and with `detailed` describes the
-// first few.
+// Appends "rank 2" or "ranks 1, 4-7" for the ranks that `missing` picks,
+// and with `detailed` describes the first few.
 void describe_missing(const group_table *table, bool (*missing)(const void *context, int rank),
                       const void *context, bool detailed, text *out);
 

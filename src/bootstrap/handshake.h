@@ -6,8 +6,8 @@
 
 #include "bootstrap/invitation.h"
 
-// Every version must keep the first three fields, and the first two of the reply, so that it can refuse
-// another.
+// Every version must keep the first three fields, and the first two of the reply,
+// so that it can refuse another.
 typedef struct {
   secret proof;  // of the secret, since the socket's name is public
   uint32_t version;

@@ -1,8 +1,8 @@
 // Agreeing on who carries on after a failure.
 //
 // Each rank announces the round that it wants. Once all have, or are gone, or the time is up, a rank writes
-// down who is present, and one compare-and-swap picks the list that counts. No rank leads, so any may die at
-// any point.
+// down who is present, and one compare-and-swap picks the list that counts.
+// No rank leads, so any may die at any point.
 #pragma once
 
 #include "bootstrap/group.h"

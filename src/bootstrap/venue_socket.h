@@ -1,5 +1,5 @@
-// What passes between rank 0 and a caller at the meeting address. Every message has a size that its reader
-// knows.
+// What passes between rank 0 and a caller at the meeting address.
+// Every message has a size that its reader knows.
 //
 // Rank 0 sends a random challenge, the caller a greeting, and rank 0 its own proof, or zeros to turn the
 // caller away. Then, in each round, callers send their parts, and get a `failure` and, if that is COT_OK, all

@@ -1,5 +1,5 @@
-// The table for AVX-512 F, BW, DQ and VL. The bf16 instructions of later processors are of no use: they flush
-// subnormals.
+// The table for AVX-512 F, BW, DQ and VL.
+// The bf16 instructions of later processors are of no use: they flush subnormals.
 #include "kernels/tables.h"
 
 #if defined(__x86_64__)

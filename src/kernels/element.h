@@ -1,13 +1,13 @@
-// What the kernels need to know of a dtype at compile time, when dtype_table, in another file, is out of
-// sight.
+// What the kernels need to know of a dtype at compile time, when dtype_table,
+// in another file, is out of sight.
 #pragma once
 
 #include "base/compiler.h"
 #include "base/dtype.h"
 
 // SPECIALISED marks the body that each kernel gets its own copy of, and UNROLLED a short loop whose values
-// must stay in registers. Instrumenting all that code is slow, so a sanitizer build has the kernels share one
-// small body.
+// must stay in registers. Instrumenting all that code is slow,
+// so a sanitizer build has the kernels share one small body.
 #ifndef COTERIE_UNSPECIALISED_KERNELS
 #define SPECIALISED ALWAYS_INLINE
 #define UNROLLED _Pragma("GCC unroll 4")

@@ -31,8 +31,8 @@ typedef void refill_kernel(const refill_job *job);
 typedef struct {
   const char *name;                                     // as COTERIE_ISA spells it
   reduce_kernel *reduce[DTYPE_COUNT][REDUCTION_COUNT];  // set exactly where dtype_reduces holds
-  // The C library's memcpy uses `rep movsb` for our sizes, which on AMD is ten times slower at some
-  // alignments.
+  // The C library's memcpy uses `rep movsb` for our sizes,
+  // which on AMD is ten times slower at some alignments.
   copy_kernel *copy;
   copy_kernel *copy_streaming;  // with non-temporal stores, fenced before it returns
   // These may be NULL. Reductions need the default floating-point modes.
@@ -40,8 +40,8 @@ typedef struct {
   refill_kernel *refill_reduce[DTYPE_COUNT][REDUCTION_COUNT];
 } kernel_table;
 
-// The best table that this processor runs and COTERIE_ISA allows. Appends why to `reason`, unless that is
-// NULL.
+// The best table that this processor runs and COTERIE_ISA allows.
+// Appends why to `reason`, unless that is NULL.
 cot_status kernels_select(const kernel_table **out, text *reason);
 
 // Converts `count` floating-point elements and divides each, rounding as COT_AVG does. For an average whose
@@ -52,8 +52,8 @@ void kernels_convert(cot_dtype to, void *dst, cot_dtype from, const void *src, s
 COLD void kernels_reduce_switching_modes(reduce_kernel *kernel, void *dst, const void *const *sources,
                                          int source_count, size_t count, bool streaming);
 
-// Runs `kernel` with round-to-nearest, subnormals kept and traps off, whatever modes the caller's thread has
-// set.
+// Runs `kernel` with round-to-nearest, subnormals kept and traps off,
+// whatever modes the caller's thread has set.
 static inline void kernels_reduce(reduce_kernel *kernel, void *dst, const void *const *sources,
                                   int source_count, size_t count, bool streaming) {
   if (LIKELY(float_modes_are_default(float_modes_get()))) {

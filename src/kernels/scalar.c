@@ -81,8 +81,8 @@ ALWAYS_INLINE narrow_format format_of(cot_dtype dtype) {
   }
 }
 
-// The factor between a narrow value and the f32 that has the same exponent and fraction fields, subnormals
-// included.
+// The factor between a narrow value and the f32 that has the same exponent and fraction fields,
+// subnormals included.
 ALWAYS_INLINE float rebias_factor(narrow_format format) {
   return (f32_view){(254 - format.bias) << 23}.value;
 }

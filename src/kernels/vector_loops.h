@@ -18,8 +18,8 @@ enum {
   // From this size on, stores that straddle no cache line repay the short pieces that lead up to them.
   ALIGN_FROM_BYTES = 4096,
   // The processor prefetches only so far ahead in one run of addresses, which is too little to hide the way
-  // to another core's cache or to memory. So from this size on, loops walk several parts of their arrays at
-  // once.
+  // to another core's cache or to memory.
+  // So from this size on, loops walk several parts of their arrays at once.
   STRANDS_FROM_BYTES = 8192,
   STRANDS = 3,
 };

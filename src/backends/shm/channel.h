@@ -1,5 +1,5 @@
-// A one-way pipe between two ranks: a ring of one-line records, and a ring of bytes for what does not fit in
-// them.
+// A one-way pipe between two ranks: a ring of one-line records,
+// and a ring of bytes for what does not fit in them.
 #pragma once
 
 #include <stdalign.h>
@@ -47,8 +47,8 @@ typedef struct {
 _Static_assert(sizeof(record) == CACHE_LINE, "a short message is one cache line");
 
 typedef struct {
-  // What the receiver has finished with. It tells only now and then, and the sender asks only when out of
-  // room.
+  // What the receiver has finished with.
+  // It tells only now and then, and the sender asks only when out of room.
   alignas(CACHE_LINE_PAIR) _Atomic uint64_t freed_records;
   _Atomic uint64_t freed_bytes;
   alignas(CACHE_LINE_PAIR) record records[CHANNEL_RECORDS];

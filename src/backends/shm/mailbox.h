@@ -91,8 +91,8 @@ typedef enum { STAGE_NEW, STAGE_OFFERED, STAGE_MOVING, STAGE_DONE } transfer_sta
 cot_status messages_post(shm_endpoint *shm, transfer *request);
 cot_status messages_move(shm_endpoint *shm, bool drain);
 
-// The short way for a blocking transfer of one record, when nothing else is in flight. Returns whether it is
-// done.
+// The short way for a blocking transfer of one record, when nothing else is in flight.
+// Returns whether it is done.
 bool messages_shortcut(shm_endpoint *shm, const transfer *request);
 
 // Forgets every transfer, after a failure or at the end.

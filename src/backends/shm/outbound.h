@@ -1,9 +1,9 @@
-// Copying into shared memory that a peer will read, where the lines cannot simply change hands (see
-// staging.h).
+// Copying into shared memory that a peer will read,
+// where the lines cannot simply change hands (see staging.h).
 //
 // Whether ordinary or non-temporal stores are faster depends on how far away the last reader's cache is, by a
-// factor of two either way, and the scheduler may change that at any time. So each copier times both now and
-// then.
+// factor of two either way, and the scheduler may change that at any time.
+// So each copier times both now and then.
 #pragma once
 
 #include "kernels/kernels.h"

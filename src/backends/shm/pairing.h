@@ -1,11 +1,11 @@
-// Checking that senders and receivers agree, in permutes and ragged calls, where no one rank knows all the
-// pairs.
+// Checking that senders and receivers agree, in permutes and ragged calls,
+// where no one rank knows all the pairs.
 #pragma once
 
 #include "backends/shm/step.h"
 
-// A hash of one transfer, or 0 if there is none. The sender adds it to its balance and the receiver subtracts
-// it.
+// A hash of one transfer, or 0 if there is none.
+// The sender adds it to its balance and the receiver subtracts it.
 static inline uint64_t pairing_hash(int from, int to, uint64_t amount) {
   if (amount == 0) return 0;
   uint64_t mixed = amount * 0x9e3779b97f4a7c15 + ((uint64_t)from << 32 | (uint32_t)to) * 0xd6e8feb86659fd93;

@@ -1,5 +1,5 @@
-// All-to-all with a count and an offset for each peer. The longest block of any rank sets the number of
-// chunks.
+// All-to-all with a count and an offset for each peer.
+// The longest block of any rank sets the number of chunks.
 #include "backends/shm/algorithms.h"
 #include "backends/shm/copy.h"
 #include "backends/shm/pairing.h"

@@ -59,8 +59,8 @@ static void collect_slice(shm_endpoint *shm, const collective *call, const chunk
 
 cot_status shm_reduce_sliced(shm_endpoint *shm, const collective *call, direct_mode *mode) {
   // Stable even in place: a slice is overwritten only with its result, so after its one reader has finished.
-  // But that reader has taken its lines, and between two ranks, fetching them back costs more than staging
-  // saves.
+  // But that reader has taken its lines, and between two ranks,
+  // fetching them back costs more than staging saves.
   bool worthwhile = call->bytes >= shm->tuned.direct_from && (call->src != call->dst || shm->size > 2);
   direct_offer(shm, mode, call->src, call->bytes, worthwhile);
   for (chunk part = chunk_at(shm, call, 0, true); part.start < call->bytes;

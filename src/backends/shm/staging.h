@@ -7,8 +7,8 @@
 
 #include "backends/shm/shm.h"
 
-// Begins a turn in the same buffer. Only where every row or lane has one reader, which now becomes its
-// writer.
+// Begins a turn in the same buffer. Only where every row or lane has one reader,
+// which now becomes its writer.
 static inline void staging_hand_over(shm_endpoint *shm) { shm->swapped ^= 1U << shm->buffer; }
 
 // Precedes the writes of every other step that may use staging. All ranks call it at the same steps.
@@ -17,8 +17,8 @@ static inline void staging_advance(shm_endpoint *shm) {
   staging_hand_over(shm);
 }
 
-// Takes the turn back when all ranks learn that nobody used it; skipping one would spoil the next change of
-// hands.
+// Takes the turn back when all ranks learn that nobody used it;
+// skipping one would spoil the next change of hands.
 static inline void staging_unused(shm_endpoint *shm) {
   staging_hand_over(shm);
   shm->buffer ^= 1;

@@ -9,8 +9,8 @@
 
 static inline bool step_in_teams(const shm_endpoint *shm) { return UNLIKELY(shm->tuned.team_size); }
 
-// This rank's slot for the next step. Once published it is not read back: a peer's read may have taken the
-// line.
+// This rank's slot for the next step.
+// Once published it is not read back: a peer's read may have taken the line.
 static inline slot *step_draft(const shm_endpoint *shm) {
   return &shm->slots[(shm->step + 1) % 2][shm->rank];
 }

@@ -1,11 +1,11 @@
-// Symmetric memory: one range of the group's shared file, holding a header and then an equal part for each
-// rank.
+// Symmetric memory: one range of the group's shared file,
+// holding a header and then an equal part for each rank.
 #pragma once
 
 #include "backends/shm/shm.h"
 
-// A failure of the group is returned. If instead some rank cannot have the memory, all get the same
-// `refusal`.
+// A failure of the group is returned.
+// If instead some rank cannot have the memory, all get the same `refusal`.
 cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out, failure *refusal);
 
 // A rank's own part of one allocation. Each next rank's lies `stride` further on.

@@ -16,8 +16,8 @@ typedef struct {
   bool opened;   // the ranks of this host have compared calls
 } pipeline;
 
-// The innermost stage that is stuck knows best who is missing, so the ones that follow it wait a little
-// longer.
+// The innermost stage that is stuck knows best who is missing,
+// so the ones that follow it wait a little longer.
 static double patience(const collective *call, int stage) {
   return call->timeout * (1 + 0.1 * stage) + 0.05 * stage;
 }
@@ -152,8 +152,8 @@ static cot_status through_agents(pipeline *line) {
   return after_network(line, chunk_at(line, chunks - 1));
 }
 
-// ---- Calls that only move blocks: those for other hosts go straight there, while the rest go through
-// memory.
+// ---- Calls that only move blocks: those for other hosts go straight there,
+// while the rest go through memory.
 
 static cot_status directly(pipeline *line) {
   tiered_endpoint *self = line->self;

@@ -93,8 +93,8 @@ static void take_blocks(agenda *plan, const circle *ring, int peer, int ahead, i
   }
 }
 
-// Partial results go in `work`, which is laid out like `src` and may be it. This rank's block ends in
-// `result`.
+// Partial results go in `work`, which is laid out like `src` and may be it.
+// This rank's block ends in `result`.
 static void plan_halving(agenda *plan, const circle *ring, const char *src, char *work, char *result) {
   const team *crew = ring->crew;
   int top = power_within(crew->size - 1);

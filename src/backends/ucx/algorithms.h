@@ -1,5 +1,5 @@
-// The algorithms between hosts. Each appends one rank's moves to an agenda; docs/multi-host.md has their
-// costs.
+// The algorithms between hosts. Each appends one rank's moves to an agenda;
+// docs/multi-host.md has their costs.
 #pragma once
 
 #include "backends/backend.h"
@@ -10,13 +10,13 @@ typedef struct {
   int size;
   int own;
   const int *ranks;  // NULL if places are ranks
-  // For gathering and scattering, how many blocks lie before each place's, and then the total; NULL for one
-  // each.
+  // For gathering and scattering, how many blocks lie before each place's, and then the total;
+  // NULL for one each.
   const int *firsts;
 } team;
 
-// Any collective, for two places or more, with `call->root` as a place. It leaves COT_AVG's division to the
-// caller.
+// Any collective, for two places or more, with `call->root` as a place.
+// It leaves COT_AVG's division to the caller.
 cot_status algorithms_plan(agenda *plan, const team *crew, const collective *call);
 
 // What one rank gives to and takes from one peer, in a call that only moves blocks.

@@ -40,8 +40,8 @@ const frame_header *lane_peek(const lane *self);
 typedef void lane_receiver(void *context, const frame_header *header, const char *data, size_t bytes);
 bool lane_read(lane *self, lane_receiver *receiver, void *context);
 
-// Asks to be woken, once, by the owner of a lane that gets a record or room. The caller then looks at all its
-// lanes again.
+// Asks to be woken, once, by the owner of a lane that gets a record or room.
+// The caller then looks at all its lanes again.
 void lane_fall_asleep(char *own_part);
 
 // Whether it falls to the caller to wake the peer now.

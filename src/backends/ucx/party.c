@@ -231,8 +231,8 @@ bool party_poll_set_up(party *self, const cot_cancel *cancel) {
     if (rank != self->rank && !party_gone(self, rank)) tell_rank(self, rank, true);
   }
   hub_unlock(self->hub);
-  // Their hubs answer at once. Any rank that is in the next round already must not run out of time for this
-  // one.
+  // Their hubs answer at once. Any rank that is in the next round already must not run out
+  // of time for this one.
   cot_status status = party_await(self, &for_answers, (void *)cancel, fmin(self->timeout / 2, 1));
   hub_lock(self->hub);
   bool keeps = atomic_load(&self->formed) && !self->forsaken;

@@ -1,6 +1,6 @@
 // One rank's membership of a communicator on the network: who is gone, the first failure, and waiting. The
-// state is shared by calls.c, stalls.c, messages.c, remote.c and roll.c, which each handle some kinds of
-// frame.
+// state is shared by calls.c, stalls.c, messages.c, remote.c and roll.c,
+// which each handle some kinds of frame.
 //
 // Functions want the hub's lock held unless they say otherwise.
 #pragma once

@@ -2,8 +2,8 @@
 //
 // Each rank tells all others that it is present. The lowest that is present decides, once the rest are
 // present or gone or somebody's time is up, and every rank repeats the decision to all. So no rank is
-// special, and any may be lost. If two decide at once, neither list can meet in full, and a further round
-// settles it.
+// special, and any may be lost. If two decide at once, neither list can meet in full,
+// and a further round settles it.
 #pragma once
 
 #include "backends/backend.h"

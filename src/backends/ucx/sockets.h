@@ -1,6 +1,6 @@
 // Keeps UCX's TCP sockets from child processes. A child that held them would keep its parent's connections
-// open after the parent's death. UCX does not say which they are, but each has one end at a worker's
-// listener.
+// open after the parent's death. UCX does not say which they are,
+// but each has one end at a worker's listener.
 #pragma once
 
 #include <netinet/in.h>
