@@ -6,11 +6,13 @@
 #   make site       build the Python package and install it into build/site, for PYTHONPATH
 #   make test-python  test that package on the oldest and the newest PyTorch and JAX; ARGS replaces the folders
 #   make check-jax  run every JAX case in every layout on both versions, not a sample
+#   make test-torch-suite  run PyTorch's own distributed tests on Gloo and on Coterie; ARGS=--help
 #   make chaos      kill, stop and abort ranks at random, and time the detection; takes FAULTS and SEED
 #   make gpu-check  run the GPU tests and timings on this machine's GPUs; needs only a C compiler
 #   make lint       run the formatters' checks, the linters and the type checker
 #   make compare    race four MPI libraries; ARGS=--help lists the options
 #   make compare-hosts  race Open MPI and Gloo between two network namespaces; needs root
+#   make compare-torch  race Gloo under PyTorch, on all-reduce and two examples; ARGS=--help
 #   make traffic    count the cache lines and bytes of a call, for 2 to 256 ranks
 #   make compare-jax  race JAX's own collectives, time the rewriting, and train a model on both
 #   make fuzz       fuzz the readers of HLO text and arrays, for FUZZ_SECONDS each
@@ -35,7 +37,7 @@ configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 tidy = xargs -n 4 -P $(JOBS) clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics
 
 .PHONY: all run test chaos gpu-check lint fuzz traffic compare compare-hosts install clean frameworks configure-tests require-tests
-.PHONY: check-jax compare-jax site test-python test-oldest test-newest
+.PHONY: check-jax compare-jax site test-python test-oldest test-newest test-torch-suite compare-torch
 
 all:
 	@bash scripts/require build
@@ -68,6 +70,10 @@ test-python: test-oldest test-newest
 test-oldest test-newest: test-%: site $(FRAMEWORKS)/%/installed
 	PYTHONPATH=$(abspath $(SITE)) $(FRAMEWORKS)/$*/bin/python -m pytest --build=$(SITE)/coterie \
 	  $(or $(ARGS),$(PYTHON_TESTS))
+
+test-torch-suite: site frameworks
+	for version in oldest newest; do PYTHONPATH=$(abspath $(SITE)) \
+	  $(FRAMEWORKS)/$$version/bin/python tests/torch/pytorch_suite.py $(ARGS) || exit; done
 
 chaos: FAULTS ?= 2000
 chaos: SEED ?= 1
@@ -105,6 +111,10 @@ compare-jax: site $(FRAMEWORKS)/newest/installed
 compare-hosts: all $(VENV)/installed
 	@bash scripts/require hosts
 	@$(VENV)/bin/python benchmarks/compare_hosts.py --build=$(BUILD) $(ARGS)
+
+compare-torch: site $(FRAMEWORKS)/newest/installed
+	@PYTHONPATH=$(abspath $(SITE)) OMP_NUM_THREADS=1 $(FRAMEWORKS)/newest/bin/python -m torch.distributed.run \
+	  --standalone --local-addr=127.0.0.1 --nproc-per-node=2 benchmarks/compare_torch.py $(ARGS)
 
 traffic: configure-tests $(VENV)/installed
 	cmake --build $(BUILD) --target traffic
