@@ -130,6 +130,15 @@ static bool carry_on(participant *self, cot_status cause) {
   return next;
 }
 
+static void form_teams(const participant *self, int team_size) {
+#ifdef __SANITIZE_THREAD__
+  // It cannot see that two threads are ordered by way of a leader in another process.
+  if (self->plan->threads > 1 && self->plan->threads < self->plan->size) return;
+#endif
+  const cot_comm *comm = self->job.comm;
+  if (comm->endpoint->backend == &shm_backend && comm->size > 2) peek_form_teams(comm, team_size);
+}
+
 void chaos_rank(job_rank *job_side) {
   episode *plan = *(episode *const *)job_side->argument;
   participant self = {.job = *job_side,
@@ -143,9 +152,7 @@ void chaos_rank(job_rank *job_side) {
   pthread_t aborter = job_start_helper(&self.job, abort_on_request);
   for (uint64_t generation = 0;; generation++) {
     self.shared_seed = plan->seed + (generation << 32);
-    if (self.job.comm->endpoint->backend == &shm_backend && self.shared_seed % 3 == 0 &&
-        self.job.comm->size > 2)
-      peek_form_teams(self.job.comm, 2 + (int)(generation % 2));
+    if (self.shared_seed % 3 == 0) form_teams(&self, 2 + (int)(generation % 2));
     self.site = (trial_site){.comm = self.job.comm, .call_began = &self.call_began};
     require_ok(cot_stream_create(NULL, &self.site.stream));
     cot_status status = work(&self);
