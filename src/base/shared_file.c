@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE_BYTES = 2 << 20, ADVICE_COLLAPSE = 25 };  // MADV_COLLAPSE, which older headers lack
+enum { ADVICE_COLLAPSE = 25 };  // MADV_COLLAPSE, which older headers lack
 
 cot_status shared_file_create(int *descriptor) {
   *descriptor = memfd_create(SHARED_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -9,6 +9,8 @@
 // How /proc/PID/fd shows such a file.
 #define SHARED_FILE_NAME "coterie"
 
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
 cot_status shared_file_create(int *descriptor);
 
 // Takes the pages of a range from this thread's NUMA node, and grows the file to hold it. Adds 2 to `*pulse`,

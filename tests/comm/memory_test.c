@@ -129,9 +129,31 @@ static void more_than_two_to_the_31_elements(void **state) {
   job_run((job){.size = 2}, reduce_past_two_to_the_31);
 }
 
+static void allocate_large_parts(job_rank *self) {
+  enum { HUGE_PAGE = 2 << 20 };
+  for (size_t bytes = HUGE_PAGE; bytes < 3 * (size_t)HUGE_PAGE; bytes += HUGE_PAGE / 2) {
+    char *own = NULL;
+    char *theirs = NULL;
+    require_ok(cot_alloc(self->comm, bytes, (void **)&own));
+    require_ok(cot_peer_address(self->comm, own, 1 - self->rank, (void **)&theirs));
+    require((uintptr_t)own % HUGE_PAGE == (size_t)self->rank * bytes % HUGE_PAGE);
+    require(own[0] == 0 && own[bytes - 1] == 0);
+    memset(own, 1 + self->rank, bytes);
+    require_ok(cot_barrier(self->comm, NULL));
+    require(theirs[0] == 2 - self->rank && theirs[bytes - 1] == theirs[0]);
+    cot_free(own);
+  }
+}
+
+static void large_parts_start_where_huge_pages_can(void **state) {
+  (void)state;
+  job_run((job){.size = 2}, allocate_large_parts);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(it_serves_other_communicators_and_outlives_its_own),
+      cmocka_unit_test(large_parts_start_where_huge_pages_can),
       cmocka_unit_test(pages_return_when_the_last_rank_frees),
   };
   const struct CMUnitTest large[] = {cmocka_unit_test(more_than_two_to_the_31_elements)};

@@ -68,6 +68,13 @@ static cot_status agree(shm_endpoint *shm, cot_status status, failure *refusal) 
   return COT_OK;
 }
 
+// Large parts start where a huge page could. What is skipped stays a hole in the file.
+static uint64_t reserve(shm_endpoint *shm, const allocation *made) {
+  size_t slack = made->part_stride >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+  uint64_t start = group_reserve(&shm->group, part_offset(made, shm->size) + slack);
+  return slack ? round_up(start + header_bytes(), HUGE_PAGE_BYTES) - header_bytes() : start;
+}
+
 static cot_status commit_and_map(shm_endpoint *shm, allocation *made) {
   host_group *group = &shm->group;
   int descriptor = group_descriptor(group);
@@ -97,8 +104,7 @@ cot_status symmetric_alloc(shm_endpoint *shm, const collective *call, void **out
   if (refusal->status != COT_OK) return COT_OK;
 
   allocation made = {.part_stride = round_up(call->bytes, shared_file_page_bytes())};
-  if (shm->rank == 0)
-    made.offset = step_draft(shm)->answer = group_reserve(&shm->group, part_offset(&made, shm->size));
+  if (shm->rank == 0) made.offset = step_draft(shm)->answer = reserve(shm, &made);
   TRY(step_take(shm));
   if (shm->rank != 0) made.offset = step_slot(shm, 0)->answer;
 
