@@ -25,6 +25,16 @@ Timings = Iterator[int]  # the nanoseconds of one call or step after another
 Groups = dict[str, dist.ProcessGroup]
 
 
+class Idle(dist.ProcessGroup):  # type: ignore[misc]
+    """A backend that does nothing, to show what PyTorch itself takes."""
+
+    def allreduce(self, tensors: object, opts: object) -> "Idle":
+        return self
+
+    def wait(self) -> None:
+        pass
+
+
 def all_reduces(lineup: Lineup, group: dist.ProcessGroup, tensor: torch.Tensor, queued: bool) -> Timings:
     for base in itertools.cycle(range(1000)):
         tensor.fill_(base + RANK)
@@ -36,7 +46,7 @@ def all_reduces(lineup: Lineup, group: dist.ProcessGroup, tensor: torch.Tensor, 
             dist.all_reduce(tensor, group=group)
         elapsed = time.perf_counter_ns() - start
         lineup.largest(0)
-        if not (tensor == base * SIZE + SIZE * (SIZE - 1) // 2).all():
+        if not (tensor == base * SIZE + SIZE * (SIZE - 1) // 2).all() and not isinstance(group, Idle):
             sys.exit(f"the sum of {tensor.nbytes} bytes is wrong on rank {RANK}")
         yield elapsed
 
@@ -78,11 +88,12 @@ def race_all_reduce(race: Race, groups: Groups, queued: bool) -> str:
     for size in BYTES:
         places = [(group, torch.empty(size // 4)) for group in groups.values()]
         places.append((groups["coterie"], symmetric_zeros(size // 4)))
-        gloo, ours, symmetric = race.run([all_reduces(race.lineup, *place, queued) for place in places])
-        times = [microseconds(median(each)) for each in (gloo, ours, symmetric)]
+        places.append((Idle(RANK, SIZE), torch.empty(size // 4)))
+        gloo, ours, symmetric, idle = race.run([all_reduces(race.lineup, *each, queued) for each in places])
+        times = [microseconds(median(each)) for each in (gloo, ours, symmetric, idle)]
         rows.append([size_name(size), *times, lead(gloo, ours), lead(gloo, symmetric)])
     title = "`async_op` and `wait`, µs" if queued else "`dist.all_reduce`, µs"
-    return table([title, "Gloo", "Coterie", "symmetric", "Lead", "Lead, symmetric"], rows)
+    return table([title, "Gloo", "Coterie", "symmetric", "no backend", "Lead", "Lead, symmetric"], rows)
 
 
 def race_examples(race: Race, groups: Groups) -> str:

@@ -17,6 +17,7 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
   static PyMethodDef functions[] = {
       {"clique_id", clique_id, METH_NOARGS, "A fresh secret that names one group and lets its holders join."},
+      {"span_of", span_of, METH_O, NULL},
       {0}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "coterie._core", .m_size = -1,
                                    .m_methods = functions};

@@ -11,4 +11,8 @@ typedef struct {
 
 extern PyTypeObject *span_type;
 
+// A Span of a DLPack array that a call on the host could write as it is, or else None. Unlike a call that
+// refuses an array, this leaves no trace on a communicator.
+PyObject *span_of(PyObject *module, PyObject *array);
+
 bool span_init(PyObject *module);

@@ -16,6 +16,7 @@ _Numbers: TypeAlias = Iterable[SupportsIndex]
 version: str
 
 def clique_id() -> bytes: ...
+def span_of(array: _SupportsDLPack, /) -> Span | None: ...
 
 @final
 class Span:

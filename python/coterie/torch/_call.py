@@ -1,13 +1,12 @@
 """Presenting tensors to the library, which takes only runs of adjacent elements."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from coterie import Comm, DType, InvalidArgumentError, Stream
-from coterie._core import Span
+from coterie._core import Span, span_of
 
 DTYPES = {
     torch.bool: DType.PRED,
@@ -30,12 +29,9 @@ DTYPES = {
     torch.float8_e4m3fnuz: DType.F8E4M3FNUZ,
     torch.float8_e5m2fnuz: DType.F8E5M2FNUZ,
 }
-REAL_DTYPES = {dtype for dtype in DTYPES if not dtype.is_complex}
-STRIDED = torch.strided
 # Any other dtype is moved as the unsigned integer of its size.
 OPAQUE = {1: DType.U8, 2: DType.U16, 4: DType.U32, 8: DType.U64}
 
-Data: TypeAlias = Tensor | Span
 Copies = list[tuple[Tensor, Tensor]]  # each a destination and a source
 
 
@@ -43,16 +39,9 @@ class RefusedError(InvalidArgumentError):
     """A call that was refused before it reached the library."""
 
 
-def is_ordinary(tensor: Tensor) -> bool:
-    """Whether the library can take the tensor as it is, which is the quickest way."""
-    return (
-        type(tensor) is Tensor
-        and tensor.is_cpu
-        and tensor.dtype in REAL_DTYPES
-        and tensor.layout is STRIDED
-        and tensor.is_contiguous()
-        and not tensor.is_neg()
-    )
+def as_it_is(tensor: Tensor) -> Span | None:
+    """The short way, for the usual tensor."""
+    return None if tensor.is_neg() else span_of(tensor)
 
 
 def plain(tensor: Tensor) -> Tensor:
@@ -63,7 +52,7 @@ def plain(tensor: Tensor) -> Tensor:
         return plain(tensor.trigger_wait())  # the result of a functional collective
     if not tensor.is_cpu:
         raise RefusedError(f'the backend "coterie" takes CPU tensors, and this one is on {tensor.device}')
-    if tensor.layout is not STRIDED or tensor.is_nested:
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise RefusedError("this call takes only dense tensors; all_reduce takes sparse COO ones too")
     if tensor.numel() and not tensor.untyped_storage().nbytes():
         raise RefusedError("a tensor has no memory of its own, since its storage has been freed")
@@ -108,13 +97,13 @@ class Call:
         self.stream = stream
         self.copies: Copies = []
 
-    def input(self, tensor: Tensor) -> Data:
-        return tensor if is_ordinary(tensor) else span(flattened(plain(tensor)))
+    def input(self, tensor: Tensor) -> Span:
+        return as_it_is(tensor) or span(flattened(plain(tensor)))
 
-    def output(self, tensor: Tensor) -> Data:
+    def output(self, tensor: Tensor) -> Span:
         """The memory starts with the tensor's values, so it serves calls in place too."""
-        if is_ordinary(tensor):
-            return tensor
+        if data := as_it_is(tensor):
+            return data
         tensor = plain(tensor)
         flat = flattened(tensor)
         if flat is not tensor:

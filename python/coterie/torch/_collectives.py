@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from coterie import MismatchError, Reduction
-from coterie.torch._call import DTYPES, Call, Data, RefusedError, plain
+from coterie._core import Span
+from coterie.torch._call import DTYPES, Call, RefusedError, plain
 
 Tensors = Sequence[Tensor]
 
@@ -127,7 +128,7 @@ def all_gather(call: Call, outputs: Tensors, inputs: Tensors) -> Tensors:
     return outputs
 
 
-def gather_uneven(call: Call, dst: Data, src: Data, counts: list[int]) -> None:
+def gather_uneven(call: Call, dst: Span, src: Span, counts: list[int]) -> None:
     size, own = call.comm.size, counts[call.comm.rank]
     call.comm.ragged_all_to_all(
         src, dst, [own] * size, [0] * size, counts, offsets(counts), stream=call.stream
@@ -190,7 +191,7 @@ def reduce_scatter_list(call: Call, output: Tensor, inputs: Tensors, op: Any) ->
     return [output]
 
 
-def exchange(call: Call, dst: Data, src: Data, received: list[int], sent: list[int]) -> None:
+def exchange(call: Call, dst: Span, src: Span, received: list[int], sent: list[int]) -> None:
     # Always the ragged call, since even splits here say nothing of another rank's.
     call.comm.ragged_all_to_all(
         src, dst, sent, offsets(sent), received, offsets(received), stream=call.stream

@@ -18,8 +18,9 @@ from torch.autograd import profiler
 from torch.distributed import ReduceOp
 
 import coterie
+from coterie._core import Span, span_of
 from coterie.torch import _collectives as collectives
-from coterie.torch._call import Call, Data, RefusedError, copy_back, is_ordinary
+from coterie.torch._call import Call, RefusedError, copy_back
 from coterie.torch._collectives import REDUCTIONS, Tensors
 from coterie.torch._meeting import meet
 from coterie.torch._roll_call import roll_call
@@ -91,10 +92,15 @@ class Group(dist.ProcessGroup):
     def allreduce(self, tensors: Any, opts: Any = ReduceOp.SUM) -> dist.Work:
         # The commonest call, cut to the bone: for small tensors this Python takes longer than the exchange.
         if type(opts) is AllreduceOptions and not opts.asyncOp and len(tensors) == 1:
-            reduction = REDUCTIONS.get(hash(opts.reduceOp))
-            if reduction is not None and not profiler._is_profiler_enabled and is_ordinary(tensors[0]):
+            data, reduction = span_of(tensors[0]), REDUCTIONS.get(hash(opts.reduceOp))
+            if (
+                data
+                and reduction is not None
+                and not tensors[0].is_neg()
+                and not profiler._is_profiler_enabled
+            ):
                 try:
-                    self._all_reduce(tensors[0], None, reduction)
+                    self._all_reduce(data, None, reduction)
                 except coterie.Error as error:
                     raise self.session.report(error) from None
                 return FINISHED
@@ -185,8 +191,8 @@ class Group(dist.ProcessGroup):
     def _transfer(
         self,
         name: str,
-        start: Callable[[Data, int, int], coterie.Event],
-        present: Callable[[Call, Tensor], Data],
+        start: Callable[[Span, int, int], coterie.Event],
+        present: Callable[[Call, Tensor], Span],
         tensor: Tensor,
         peer: int,
         tag: int,
