@@ -23,7 +23,9 @@ import torch.distributed as dist
 MANUAL = Path(__file__).resolve().parents[2] / "docs/pytorch.md"
 FORK = multiprocessing.get_context("fork")
 
-os.environ |= {"BACKEND": "gloo", "WORLD_SIZE": "4"}
+# From PyTorch 2.16 the tests for eight ranks are chosen as the suite loads, so they need WORLD_SIZE=8.
+RANKS = int(os.environ.setdefault("WORLD_SIZE", "4"))
+os.environ["BACKEND"] = "gloo"
 torch.set_num_threads(1)
 suite = importlib.import_module("torch.testing._internal.distributed.distributed_test")
 importlib.import_module("torch._dynamo")  # or else each rank that makes an optimizer would
@@ -54,7 +56,7 @@ def replace_gloo():
     suite.BACKEND = Ours("coterie")
 
 
-def run_test(name, ranks=4):
+def run_test(name, ranks=RANKS):
     """The outcome, and what the test printed. Some tests need exactly four ranks, and others eight."""
     os.environ["WORLD_SIZE"] = str(ranks)
     result = unittest.TestResult()
