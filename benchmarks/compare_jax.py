@@ -71,10 +71,10 @@ def race_training(passes: int, seconds: float) -> None:
 
 
 def time_rewriting(passes: int, seconds: float) -> None:
-    output = launch([HERE / "race_jax.py", "compile", passes * seconds], True, 1, 2)
-    print("| | Without, ms | With, ms | Added |\n|---|--:|--:|--:|")
-    for cell, (rewritten, plain) in json.loads(output)["times"].items():
-        print(f"| {cell} | {1e3 * plain:.2f} | {1e3 * rewritten:.2f} | {rewritten / plain - 1:.1%} |")
+    output = launch([HERE / "race_jax.py", "compile", 5 * passes * seconds], True, 1, 2)
+    print("| | Without, ms | Added |\n|---|--:|--:|")
+    for cell, (plain, ratio) in json.loads(output)["times"].items():
+        print(f"| {cell} | {1e3 * plain:.1f} | {ratio - 1:.1%} |")
 
 
 PARTS: dict[str, tuple[str, Callable[[int, float], None]]] = {

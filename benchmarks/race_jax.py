@@ -8,6 +8,7 @@ import runpy
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import truediv
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -83,12 +84,12 @@ def programs(mesh: Any) -> dict[str, tuple[Any, ...]]:
 
 
 def time_compiles(function: Any, *arguments: Any, seconds: float) -> list[float]:
-    """With the rewriting and without, in turn."""
+    """The time without the rewriting, and the median ratio of neighbouring compiles with it and without."""
     from coterie.jax._rewrite import rewrite
 
     times: dict[bool, list[float]] = {True: [], False: []}
     while sum(times[False]) < seconds:
-        for rewritten, own in times.items():
+        for rewritten in (True, False, False, True):
             jax.extend.xla.clear_hlo_module_transformation("coterie", platforms="cpu")
             if rewritten:
                 transform = partial(rewrite, process_of={0: 0, 1: 0})
@@ -97,11 +98,11 @@ def time_compiles(function: Any, *arguments: Any, seconds: float) -> list[float]
             lowered = function.lower(*arguments)
             start = perf_counter()
             compiled = lowered.compile()
-            own.append(perf_counter() - start)
+            times[rewritten].append(perf_counter() - start)
             text = compiled.as_text()
             assert ("channel_id" if rewritten else "coterie_") not in text
             del compiled
-    return [median(own) for own in times.values()]
+    return [median(times[False]), median(map(truediv, times[True], times[False]))]
 
 
 def main(part: str, seconds: float) -> None:

@@ -12,4 +12,8 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 if os.environ.get("COTERIE_RANK"):
     from coterie.jax._launcher import announce_launcher
 
-    announce_launcher()
+    try:
+        announce_launcher()
+    except RuntimeError:  # a JAX that we cannot serve must still run without us
+        if os.environ.get("COTERIE_JAX") == "1":
+            raise

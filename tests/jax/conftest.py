@@ -1,4 +1,3 @@
-import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -34,8 +33,6 @@ def job():
             "XLA_FLAGS": "--xla_backend_optimization_level=0",  # LLVM takes most of the time
         } | (variables or {})
         if per_host:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                variables["COTERIE_ADDR"] = f"127.0.0.1:{probe.getsockname()[1]}"
             prefix += f"\nexport COTERIE_HOST_ID=$((COTERIE_RANK / {per_host}))"
         launcher = [
             "coterie",

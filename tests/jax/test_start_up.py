@@ -3,7 +3,9 @@
 import platform
 import re
 import shutil
+import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -48,6 +50,37 @@ def test_no_wait_keeps_the_gil_from_a_handler(job):
         "0 got 10.0",
         "1 got 10.0",
     }
+
+
+@pytest.mark.either_jax
+def test_a_launcher_on_each_of_two_networks():
+    script = """
+        for host in 0:a 1:b; do
+          ip netns exec ${host#*:} coterie run -n 1 --nnodes 2 --node-rank ${host%:*} --master-addr 10.77.0.1 "$@" &
+        done
+        wait"""
+    command = ["bash", "-c", script, "bash", sys.executable, ROOT / "tests/jax/scenes.py", "success"]
+    network = ["bash", ROOT / "tests/hosts/on_test_network"]
+    if subprocess.run([*network, "true"], check=False).returncode == 77:
+        pytest.skip("network namespaces cannot be made here")
+    variables = {"COTERIE_TOKEN": "secret", "COTERIE_TIMEOUT": 40}
+    assert lines(run(*network, *command, variables=variables).stdout) >= THROUGH_COTERIE
+
+
+def test_handlers_built_against_the_newest_header(build, tmp_path):
+    """Pip builds against the newest jaxlib that there is, whichever the user runs."""
+    package = shutil.copytree(build, tmp_path / "coterie")
+    (header,) = build.parents[1].glob("frameworks/newest/lib/python3.??/site-packages/jaxlib/include")
+    folders = [f"-isystem{folder}" for folder in (header, sysconfig.get_path("include"), build / "include")]
+    flags = ["-std=c11", "-Wall", "-Werror", "-D_GNU_SOURCE", "-DPY_SSIZE_T_CLEAN", "-shared", "-fPIC"]
+    sources = [*ROOT.glob("python/jax/handlers/*.c"), build / "lib/libcoterie.so.0"]
+    run("cc", *flags, *folders, *sources, "-o", package / "jax/_handlers.abi3.so")
+    code = f"""import jax, numpy, coterie.jax
+print(jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(numpy.ones(2)))
+assert coterie.jax.collective_counts()["all_reduce"] and coterie.prefix() == "{package}"
+"""
+    variables = {"COTERIE_JAX": 1, "JAX_NUM_CPU_DEVICES": 2}
+    assert run(sys.executable, "-c", code, variables=variables, cwd=tmp_path).stdout == "[2. 2.]\n"
 
 
 def test_the_persistent_cache(job, tmp_path):

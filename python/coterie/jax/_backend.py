@@ -4,8 +4,7 @@ import atexit
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 from coterie import __version__
 from coterie.jax import _handlers, _private
 from coterie.jax._rewrite import rewrite
+from coterie.jax._variables import overridden
 
 _PROBE = "module @coterie_probe { func.func @main() { return } }"
 
@@ -32,7 +32,7 @@ class _Backend:
         process, process_count, store = _private.job()
         if store:
             store.set(f"coterie/jax/{process}", b"1")
-        with _spare_threads():
+        with overridden(_spare_threads()):
             client = _private.make_cpu_client()  # waits for all processes, so by then each has had its say
         if store:
             _check_peers(store, process, process_count)
@@ -68,9 +68,8 @@ def _local_device_count() -> int:
     return configured if configured >= 0 else int(flags[-1]) if flags else 1
 
 
-@contextmanager
-def _spare_threads() -> Iterator[None]:
-    """Has a new client make enough threads, unless the user has chosen their number.
+def _spare_threads() -> dict[str, str]:
+    """The variables that have a new client make enough threads, unless the user has chosen their number.
 
     XLA makes one for each core or device. But each device can hold one in a collective and one in a launch
     that waits for room in the queue, and a program for one device runs beside those.
@@ -78,13 +77,8 @@ def _spare_threads() -> Iterator[None]:
     devices = _local_device_count()
     needed = 2 * devices + 1
     if devices == 1 or needed <= len(os.sched_getaffinity(0)) or {"PJRT_NPROC", "NPROC"} & os.environ.keys():
-        yield
-        return
-    os.environ["PJRT_NPROC"] = str(needed)
-    try:
-        yield
-    finally:
-        del os.environ["PJRT_NPROC"]
+        return {}
+    return {"PJRT_NPROC": str(needed)}
 
 
 def _check_peers(store: _private.Store, process: int, process_count: int) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import coterie
 from coterie.jax import _private
+from coterie.jax._variables import overridden
 
 
 def _free_port() -> int:
@@ -30,7 +31,9 @@ def _coordinator_address(chosen_port: str | None) -> str:
     host = os.environ.get("COTERIE_ADDR", "").rpartition(":")[0] or "127.0.0.1"
     if chosen_port:
         return f"{host}:{chosen_port}"
-    with coterie.Comm.from_env() as comm:
+    # Without an address, any hosts are pretend ones, which only the store will let us join.
+    pretence = {} if os.environ.get("COTERIE_ADDR") else {"COTERIE_HOST_ID": ""}
+    with overridden(pretence), coterie.Comm.from_env() as comm:
         port = array("i", [_free_port() if comm.rank == 0 else 0])
         comm.broadcast(port)
         if comm.rank != 0:

@@ -80,7 +80,7 @@ class Store:
         self._client = client
 
     def set(self, key: str, value: bytes) -> None:
-        self._client.key_value_set_bytes(key, value)
+        self._client.key_value_set_bytes(key, value, allow_overwrite=True)
 
     def get(self, key: str) -> bytes | None:
         try:

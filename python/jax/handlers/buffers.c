@@ -2,6 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23  // Linux 5.14; older kernels refuse it, which does no harm
+#endif
 
 typedef struct {
   bool known;
@@ -9,8 +15,7 @@ typedef struct {
   unsigned packed_bits;  // 0 for whole bytes
 } element_type;
 
-// XLA widens the other floating types, and the 4-bit integers, before a collective that reduces or moves them
-// whole. Only ragged-all-to-all leaves them as they are.
+// XLA widens the other floating types before a collective.
 static const element_type types[] = {
     [XLA_FFI_DataType_PRED] = {true, COT_PRED, 0}, [XLA_FFI_DataType_S1] = {true, COT_S8, 1},
     [XLA_FFI_DataType_S2] = {true, COT_S8, 2},     [XLA_FFI_DataType_S4] = {true, COT_S8, 4},
@@ -29,7 +34,20 @@ static element_type type_of(const XLA_FFI_Buffer *buffer) {
   return (size_t)buffer->dtype < sizeof types / sizeof *types ? types[buffer->dtype] : (element_type){0};
 }
 
-cot_status buffer_open(const XLA_FFI_Buffer *buffer, array *out) {
+// XLA often takes a large output straight from the kernel. Faulting its pages in one by one would take
+// several times as long as the collective.
+static void fault_in(const array *output) {
+  enum { LARGE_BYTES = 2 << 20 };
+  size_t bytes = array_bytes(output);
+  if (bytes < LARGE_BYTES) return;
+  size_t page = (size_t)getpagesize();
+  char *start = output->data + (page - (uintptr_t)output->data % page);
+  unsigned char resident;
+  if (mincore(start + bytes / 2 / page * page, page, &resident) == 0 && !(resident & 1))
+    madvise(start, bytes - 2 * page, MADV_POPULATE_WRITE);
+}
+
+cot_status buffer_open(const XLA_FFI_Buffer *buffer, bool output, array *out) {
   element_type type = type_of(buffer);
   *out = (array){.count = 1, .rows = buffer->rank ? (size_t)buffer->dims[0] : 1, .dtype = type.dtype};
   for (int64_t i = 0; i < buffer->rank; i++) out->count *= (size_t)buffer->dims[i];
@@ -37,6 +55,7 @@ cot_status buffer_open(const XLA_FFI_Buffer *buffer, array *out) {
   unsigned bits = type.packed_bits;
   if (!bits) {
     out->data = buffer->data;
+    if (output) fault_in(out);
     return COT_OK;
   }
   TRY(call_allocate(out->count, &out->data));

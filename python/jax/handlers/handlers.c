@@ -51,6 +51,8 @@ static cot_status find_group(const XLA_FFI_CallFrame *frame, call *asked) {
 
 static cot_status run(const XLA_FFI_CallFrame *frame, const handler *self, int device) {
   const XLA_FFI_ByteSpan *title = attribute(frame, "title");
+  if (!title)
+    return cot_fail(COT_INVALID_ARGUMENT, "Coterie's handlers serve only the calls that it has written");
   const XLA_FFI_Array *sources = attribute(frame, "sources");
   call asked = {.self.id = (uint64_t)integer_attribute(frame, "id"),
                 .device = device,
@@ -72,7 +74,7 @@ static cot_status run(const XLA_FFI_CallFrame *frame, const handler *self, int d
   size_t opened = 0;
   for (; status == COT_OK && opened < total; opened++) {
     status = buffer_open(opened < inputs ? frame->args.args[opened] : frame->rets.rets[opened - inputs],
-                         &arrays[opened]);
+                         opened >= inputs, &arrays[opened]);
   }
   if (status == COT_OK) status = job_run(self->function, &asked);
   for (size_t i = 0; i < opened; i++)
