@@ -42,6 +42,7 @@ def race_psum(processes: int, devices: int, passes: int, seconds: float) -> None
     def measure(coterie: bool, pin: bool) -> Times:
         output = launch([HERE / "race_jax.py", "psum", seconds], coterie, processes, devices, pin)
         ranks = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+        assert processes > 1 or "Gloo" not in output
         assert [rank["through_coterie"] for rank in ranks] == [coterie] * processes
         return {cell: 1e6 * max(rank["times"][cell] for rank in ranks) for cell in ranks[0]["times"]}
 

@@ -4,6 +4,7 @@ Usage: race_jax.py psum|compile SECONDS, where SECONDS is spent on each cell.
 """
 
 import json
+import os
 import runpy
 import sys
 from collections.abc import Callable
@@ -106,7 +107,8 @@ def time_compiles(function: Any, *arguments: Any, seconds: float) -> list[float]
 
 
 def main(part: str, seconds: float) -> None:
-    jax.distributed.initialize()
+    if os.environ["COTERIE_SIZE"] != "1":  # or JAX would use Gloo within the one process too
+        jax.distributed.initialize()
     mesh = jax.sharding.Mesh(jax.devices(), "i")
     times: dict[str, Any]
     if part == "psum":

@@ -56,14 +56,14 @@ def test_no_wait_keeps_the_gil_from_a_handler(job):
 def test_a_launcher_on_each_of_two_networks():
     script = """
         for host in 0:a 1:b; do
-          ip netns exec ${host#*:} coterie run -n 1 --nnodes 2 --node-rank ${host%:*} --master-addr 10.77.0.1 "$@" &
+          ip netns exec ${host#*:} coterie run -n 1 --nnodes 2 --node-rank ${host%:*} "$@" &
         done
         wait"""
     command = ["bash", "-c", script, "bash", sys.executable, ROOT / "tests/jax/scenes.py", "success"]
     network = ["bash", ROOT / "tests/hosts/on_test_network"]
     if subprocess.run([*network, "true"], check=False).returncode == 77:
         pytest.skip("network namespaces cannot be made here")
-    variables = {"COTERIE_TOKEN": "secret", "COTERIE_TIMEOUT": 40}
+    variables = {"COTERIE_ADDR": "10.77.0.1:29400", "COTERIE_TOKEN": "secret", "COTERIE_TIMEOUT": 40}
     assert lines(run(*network, *command, variables=variables).stdout) >= THROUGH_COTERIE
 
 

@@ -32,7 +32,7 @@ class _Backend:
         process, process_count, store = _private.job()
         if store:
             store.set(f"coterie/jax/{process}", b"1")
-        with overridden(_spare_threads()):
+        with overridden(_spare_threads(process_count)):
             client = _private.make_cpu_client()  # waits for all processes, so by then each has had its say
         if store:
             _check_peers(store, process, process_count)
@@ -68,12 +68,14 @@ def _local_device_count() -> int:
     return configured if configured >= 0 else int(flags[-1]) if flags else 1
 
 
-def _spare_threads() -> dict[str, str]:
+def _spare_threads(process_count: int) -> dict[str, str]:
     """The variables that have a new client make enough threads, unless the user has chosen their number.
 
     XLA makes one for each core or device. But each device can hold one in a collective and one in a launch
     that waits for room in the queue, and a program for one device runs beside those.
     """
+    if process_count == 1 and jax.__version_info__ >= (0, 12, 1):  # whose launches no longer wait like that
+        return {}
     devices = _local_device_count()
     needed = 2 * devices + 1
     if devices == 1 or needed <= len(os.sched_getaffinity(0)) or {"PJRT_NPROC", "NPROC"} & os.environ.keys():

@@ -37,14 +37,15 @@ static element_type type_of(const XLA_FFI_Buffer *buffer) {
 // XLA often takes a large output straight from the kernel. Faulting its pages in one by one would take
 // several times as long as the collective.
 static void fault_in(const array *output) {
-  enum { LARGE_BYTES = 2 << 20 };
+  enum { LARGE_BYTES = 256 << 10, HUGE_BYTES = 4 << 20 };
   size_t bytes = array_bytes(output);
   if (bytes < LARGE_BYTES) return;
   size_t page = (size_t)getpagesize();
   char *start = output->data + (page - (uintptr_t)output->data % page);
   unsigned char resident;
-  if (mincore(start + bytes / 2 / page * page, page, &resident) == 0 && !(resident & 1))
-    madvise(start, bytes - 2 * page, MADV_POPULATE_WRITE);
+  if (mincore(start + bytes / 2 / page * page, page, &resident) != 0 || (resident & 1)) return;
+  if (bytes >= HUGE_BYTES) madvise(start, bytes - 2 * page, MADV_HUGEPAGE);  // as NumPy does for its arrays
+  madvise(start, bytes - 2 * page, MADV_POPULATE_WRITE);
 }
 
 cot_status buffer_open(const XLA_FFI_Buffer *buffer, bool output, array *out) {
