@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import runpy
 import sys
 import threading
@@ -162,8 +161,9 @@ for ending in (unfinished, crashing, unheard):
 def test_scripts_that_import_nothing_of_ours_and_destroy_nothing(tmp_path):
     result = run(sys.executable, "-c", ENDINGS, tmp_path)
     assert result.stdout.splitlines() == ["sum 2.0", "unfinished [0, 0]", "crashing [1, 1]", "unheard [0, 0]"]
-    assert re.search(r"PeerLostError: .*rank 0", result.stderr)
-    assert result.stderr.count("MismatchError: call") == 2
+    # The ranks' tracebacks interleave, but a message is written in one piece.
+    assert "rank 0 has left" in result.stderr
+    assert result.stderr.count("rank 0 called all_reduce(f32[1], sum), rank 1 called") == 2
 
 
 def test_the_examples_under_torchrun(tmp_path):
