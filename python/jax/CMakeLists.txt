@@ -16,7 +16,6 @@ set_target_properties(_handlers PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 Python_add_library(_wire MODULE USE_SABI 3.11 WITH_SOABI wire.c)
 
 foreach(module _handlers _wire)
-  target_compile_definitions(${module} PRIVATE PY_SSIZE_T_CLEAN)
   set_target_properties(${module} PROPERTIES C_VISIBILITY_PRESET hidden)
   install(TARGETS ${module} DESTINATION jax)
 endforeach()

@@ -212,10 +212,12 @@ static PyObject *number_field(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyObject *bytes_field(PyObject *Py_UNUSED(module), PyObject *arguments) {
   unsigned long long key;
-  const char *value;
-  Py_ssize_t size;
-  if (!PyArg_ParseTuple(arguments, "Ky#", &key, &value, &size)) return NULL;
-  return encode(key << 3 | BYTES, (uint64_t)size, (span){value, value + size});
+  Py_buffer value;
+  if (!PyArg_ParseTuple(arguments, "Ky*", &key, &value)) return NULL;
+  const char *bytes = value.buf;
+  PyObject *field = encode(key << 3 | BYTES, (uint64_t)value.len, (span){bytes, bytes + value.len});
+  PyBuffer_Release(&value);
+  return field;
 }
 
 static PyObject *numbers_field(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -1,6 +1,7 @@
 """Each way to install the Python package works without the checkout, and brings the C library along."""
 
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -86,6 +87,13 @@ def test_an_sdist_and_its_wheel(checkout, tmp_path):
     environment = new_environment(tmp_path)
     run(*PIP, "--python", environment, "install", "--no-index", wheel)
     check_installed(environment)
+
+
+def test_no_extension_uses_what_later_headers_get_wrong_on_the_oldest_python():
+    sources = list(ROOT.glob("python/**/*.c"))
+    assert sources
+    for path in sources:
+        assert not re.search(r'Py_RETURN_|"[\w|$*&!]*[szyuUZ]#', path.read_text()), path
 
 
 def test_an_extension_built_for_the_newest_python_runs_on_the_oldest(build, tmp_path):

@@ -42,14 +42,14 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyEval_RestoreThread(thread);
   PyBuffer_Release(&devices);
   if (status != COT_OK) return PyErr_Format(PyExc_RuntimeError, "Coterie: %s", cot_last_error());
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
   PyThreadState *thread = PyEval_SaveThread();
   job_stop();
   PyEval_RestoreThread(thread);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {

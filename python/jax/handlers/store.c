@@ -13,8 +13,9 @@ static cot_status leave_python(PyGILState_STATE state, PyObject *object, PyObjec
 
 static cot_status set(void *object, const char *key, const void *value, size_t bytes) {
   PyGILState_STATE state = PyGILState_Ensure();
-  return leave_python(state, object,
-                      PyObject_CallMethod(object, "set", "sy#", key, value, (Py_ssize_t)bytes));
+  return leave_python(
+      state, object,
+      PyObject_CallMethod(object, "set", "sN", key, PyBytes_FromStringAndSize(value, (Py_ssize_t)bytes)));
 }
 
 static cot_status get(void *object, const char *key, void *value, size_t capacity, size_t *bytes) {
