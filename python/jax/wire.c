@@ -215,9 +215,9 @@ static PyObject *bytes_field(PyObject *Py_UNUSED(module), PyObject *arguments) {
   Py_buffer value;
   if (!PyArg_ParseTuple(arguments, "Ky*", &key, &value)) return NULL;
   const char *bytes = value.buf;
-  PyObject *field = encode(key << 3 | BYTES, (uint64_t)value.len, (span){bytes, bytes + value.len});
+  PyObject *encoded = encode(key << 3 | BYTES, (uint64_t)value.len, (span){bytes, bytes + value.len});
   PyBuffer_Release(&value);
-  return field;
+  return encoded;
 }
 
 static PyObject *numbers_field(PyObject *Py_UNUSED(module), PyObject *arguments) {
