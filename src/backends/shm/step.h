@@ -57,10 +57,15 @@ cot_status step_check_group(shm_endpoint *shm);
 
 cot_status step_wait_for_stragglers(shm_endpoint *shm, rank_range ranks);
 
+// Whether all have come, after a short spin or else one look.
+ALWAYS_INLINE bool step_prompt(step_vigil *vigil) {
+  return shm_spins(vigil->shm) ? wait_spin(step_first_straggler, vigil) : !step_first_straggler(vigil);
+}
+
 // Waits for the slots of these ranks.
 ALWAYS_INLINE cot_status step_await(shm_endpoint *shm, rank_range ranks) {
   step_vigil vigil = {shm, ranks};
-  if (LIKELY(shm_spins(shm) && wait_spin(step_first_straggler, &vigil))) return COT_OK;
+  if (LIKELY(step_prompt(&vigil))) return COT_OK;
   return step_wait_for_stragglers(shm, vigil.left);
 }
 
@@ -71,7 +76,7 @@ ALWAYS_INLINE cot_status step_wait_softly(shm_endpoint *shm) {
   step_vigil vigil = {shm, {0, shm->size, 1}};
   if (step_in_teams(shm)) {
     TRY(teams_wait(shm));
-  } else if (UNLIKELY(!shm_spins(shm) || !wait_spin(step_first_straggler, &vigil))) {
+  } else if (UNLIKELY(!step_prompt(&vigil))) {
     step_ring(shm);
     TRY(step_wait_for_stragglers(shm, vigil.left));
   }
