@@ -10,7 +10,13 @@
 #include "entrant.h"
 #include "kernels/kernels.h"
 
-enum { LINE_FLOATS = 8, CHUNK_FLOATS = 16 << 10, DIRECT_FLOATS = 4 << 10, STREAMING_FLOATS = 7 << 20 };
+enum {
+  LINE_FLOATS = 8,
+  PREFETCH_FLOATS = 512,
+  CHUNK_FLOATS = 16 << 10,
+  DIRECT_FLOATS = 4 << 10,
+  STREAMING_FLOATS = 7 << 20
+};
 
 typedef struct {
   alignas(4096) _Atomic uint64_t step;
@@ -79,6 +85,8 @@ static void deliver(const swap *s, size_t at, const float *theirs, size_t count)
     copy_out(s, s->result + at, theirs, count);
     return;
   }
+  for (size_t i = 0; i < count && i < PREFETCH_FLOATS; i += CACHE_LINE / sizeof(float))
+    __builtin_prefetch(theirs + i);
   kernels->reduce[COT_F32][COT_SUM](s->result + at, (const void *[]){s->own + at, theirs}, 2, count,
                                     streams(s) && count >= CHUNK_FLOATS);
 }
