@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -53,11 +54,26 @@ static const char *report_hang(const episode *plan, const job_board *board) {
   return "the ranks hang, or have split up";
 }
 
+// A rank that ends unbidden must not be taken for one that hangs.
+static const char *find_crash(const episode *plan, const job_board *board) {
+  for (int rank = 0; rank < plan->size; rank++) {
+    siginfo_t end = {0};
+    pid_t pid = atomic_load(&board->pids[rank]);
+    if (!pid || waitid(P_PID, (id_t)pid, &end, WEXITED | WNOHANG | WNOWAIT) != 0 || !end.si_pid) continue;
+    if (atomic_load(&plan->ranks[rank].out)) continue;
+    return formatted("first rank %d ended with %s %d", rank, end.si_code == CLD_EXITED ? "status" : "signal",
+                     end.si_status);
+  }
+  return NULL;
+}
+
 // Waits until all the ranks that are left work together again. Returns NULL, or what went wrong.
 static const char *await_recovery(const episode *plan, const job_board *board) {
   int64_t start = clock_nanoseconds();
   for (int64_t quiet_since = start;; sleep_seconds(0.0002)) {
     if (atomic_load(&board->failed)) return "a rank failed";
+    const char *crash = find_crash(plan, board);
+    if (crash) return crash;
     if (clock_nanoseconds() - start > HANG_SECONDS * INT64_C(1000000000)) return report_hang(plan, board);
     if (aborts_pending(plan)) {
       quiet_since = INT64_MAX;
