@@ -91,7 +91,11 @@ static void stop_a_leader_in_mid_step(job_rank *self) {
   }
   require_status(cot_barrier(comm, NULL), COT_TIMEOUT,
                  "is missing rank 3; rank 3 (pid *, stopped) is in call 1");
-  if (self->rank == ITS_MEMBER) kill(leader, SIGCONT);
+  job_raise(self, DONE);
+  if (self->rank == ITS_MEMBER) {
+    job_await(self, DONE, RANKS - 1);  // or the step could still be completed
+    kill(leader, SIGCONT);
+  }
   cot_comm_destroy(comm);
 }
 
