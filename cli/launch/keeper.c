@@ -156,8 +156,9 @@ int keeper_run(const job_plan *plan, const keeper_context *context) {
   bool started = !self.status;
   if (started) {
     // The ranks stay in the front's process group, where the terminal serves them. We leave it, to outlive a
-    // SIGKILL of the whole group.
-    setpgid(0, 0);
+    // SIGKILL of the whole group. We leave the session too: under a daemon, the kernel would otherwise take
+    // the last rank's exit for the orphaning of that group, and hang up on it if any member is stopped.
+    setsid();
     watch(&self);
   }
   if (self.phase != OVER) {

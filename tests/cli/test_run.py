@@ -147,3 +147,15 @@ def test_no_orphan_is_left(start, ending):
         os.kill(victim, signal.SIGKILL)
         eventually(lambda: not any(map(alive, pids)))
     assert not any(map(alive, pids))
+
+
+def test_a_stopped_neighbour_is_not_hung_up_on(start):
+    """A new session's process group is orphaned, as a daemon's is."""
+    script = """
+        sleep 600 >/dev/null 2>&1 & kill -STOP $!
+        until grep -q "T (stopped)" /proc/$!/status; do sleep 0.01; done
+        coterie run -n 2 sleep 0.2
+        sleep 0.1; grep State /proc/$!/status; kill -KILL $!
+    """
+    shell = start("sh", "-c", script, start_new_session=True)
+    assert "T (stopped)" in shell.communicate()[0]
