@@ -48,7 +48,8 @@ static void stall(job_rank *self) {
   require_status(status, COT_TIMEOUT, formatted("timed out after 31 s: *%s", words[group]));
   job_raise(self, group);
   job_await(self, group, LATE);
-  if (group == COLLECTIVE) kill(atomic_load(&self->board->pids[LATE]), SIGCONT);
+  // Only once: a second could cancel the stop with which the leak checker begins, and leave it waiting.
+  if (group == COLLECTIVE && rank == 0) kill(atomic_load(&self->board->pids[LATE]), SIGCONT);
 }
 
 static void each_group_warns_once_and_times_out_in_the_same_words(void **state) {
