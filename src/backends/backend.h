@@ -121,6 +121,13 @@ struct backend {
   cot_status (*access)(endpoint *self, const remote_access *access);
 };
 
+// All three parts of the end, for an endpoint that nothing else has used.
+static inline void endpoint_close(endpoint *self) {
+  self->backend->interrupt(self);
+  self->backend->leave(self);
+  self->backend->release(self, false);
+}
+
 // All backends, best first, and then NULL.
 extern const backend *const backend_list[];
 

@@ -36,13 +36,18 @@ typedef struct {
   const exit_table *exits;  // optional; it counts only until the ranks have met
 
   // How ranks on several hosts find each other; each may be NULL.
-  void *parent;  // the parent's endpoint
+  struct endpoint *parent;
   const char *address;
   const char *address_source;  // the setting that gave it, for messages
   bool address_is_hint;        // it was meant for another service, so rank 0 listens on all its addresses
   const oob_contact *contact;  // takes the place of the address, which then only describes it
   cot_store *store;
   const int *names;  // for one host's part of a larger group: what its ranks are called there
+
+  // What the front has found out for the backend.
+  struct network *network;  // between hosts
+  const int *network_ranks;
+  struct endpoint *control;  // for a backend on a GPU, which takes it over even after a failure
 } join_params;
 
 static inline join_claim join_own_claim(const join_params *params) {

@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/tiered/tiered.h"
 #include "base/descriptor.h"
 #include "base/options.h"
 #include "base/settings.h"
 #include "base/trace.h"
 #include "bootstrap/address.h"
 #include "comm/ordering.h"
+#include "comm/placement.h"
 #include "device/device.h"
 
 cot_status comm_copy_options(const cot_comm_options *options, cot_comm_options *out) {
@@ -75,11 +75,9 @@ cot_status comm_join(const comm_terms *terms, const join_params *params, const i
   placed.device = comm->gpu = terms->gpu;
   placed.threads = comm->threads = terms->threads;
   placed.gpu = comm->gpu_settings = terms->gpu_settings;
-  if (placed.parent && !terms->gpu) placed.parent = endpoint_members(placed.parent);
-  bool by_placement = !terms->named && !terms->gpu;
   descriptors_hold_standard();  // for the resolver, and the libraries that a backend starts
-  cot_status status = by_placement ? tiered_join(NULL, &placed, &comm->endpoint)
-                                   : terms->backend->join(&placed, &comm->endpoint);
+  cot_status status =
+      placement_join(terms->named || terms->gpu ? terms->backend : NULL, &placed, &comm->endpoint);
   descriptors_release_standard();
   if (status != COT_OK) {
     free(comm);

@@ -10,7 +10,7 @@ from support.commands import ROOT, run
 
 LAYERS = ["base", "kernels", "device", "bootstrap", "transport", "p2p", "backends", "comm", "program", "hlo"]
 # The other backends' folders that one may use. The files directly in backends/ serve all of them.
-BUILT_ON = {"gpu": {"tiered"}, "nccl": {"gpu"}, "nvshmem": {"gpu"}, "tiered": {"shm", "network"}}
+BUILT_ON = {"nccl": {"gpu"}, "nvshmem": {"gpu"}, "tiered": {"shm", "network"}}
 C_AND_CXX = {".c", ".h", ".cc", ".cpp", ".hpp"}
 
 

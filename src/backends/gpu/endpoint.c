@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backends/tiered/tiered.h"
 #include "base/cancel.h"
 #include "base/reference.h"
 #include "device/chore.h"
@@ -173,16 +172,11 @@ static void cancel_set_up(void *context) {
 }
 
 cot_status gpu_join(const gpu_library *library, const join_params *params, endpoint **out) {
-  join_params to_control = *params;
-  to_control.device = NULL;
-  if (params->parent) to_control.parent = endpoint_members(params->parent);
+  endpoint *control = params->control;
   gpu_endpoint *gpu = calloc(1, library->endpoint_bytes);
-  if (!gpu) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
-  endpoint *control = NULL;
-  cot_status status = tiered_join(NULL, &to_control, &control);
-  if (status != COT_OK) {
-    free(gpu);
-    return status;
+  if (!gpu) {
+    endpoint_close(control);
+    return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
   }
   *gpu = (gpu_endpoint){
       .base = {library->backend, control->calls, control->crowded, params->limits.timeout, .host = control},
@@ -199,7 +193,7 @@ cot_status gpu_join(const gpu_library *library, const join_params *params, endpo
       .order_lock = PTHREAD_MUTEX_INITIALIZER};
   cancel_listener on_cancel;
   cancel_listen(&on_cancel, (cot_cancel *)params->cancel, cancel_set_up, gpu);
-  status = open_library(gpu, params);
+  cot_status status = open_library(gpu, params);
   cancel_unlisten(&on_cancel);
   if (status == COT_OK) {
     *out = &gpu->base;

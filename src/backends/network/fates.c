@@ -6,7 +6,7 @@
 static const network *net_of(const net_group *self) { return self->context.net; }
 
 void fates_name(const net_group *self, int rank, text *out) {
-  const host_info *host = network_host(net_of(self), self->members[rank].link);
+  const host_info *host = network_host(net_of(self), self->members[rank].network_rank);
   text_append(out, "rank %d (pid %d on %.*s)", rank, host->pid, (int)sizeof host->name, host->name);
 }
 
@@ -15,7 +15,7 @@ static member_fate own_view(net_group *self, int rank) {
   if (rank == self->rank || peer->reported != MEMBER_PRESENT) return peer->reported;
   if (UNLIKELY(!peer->greeted)) net_group_tell(self, rank, (frame_header){.kind = PACKET_HELLO}, NULL);
   peer->greeted = true;
-  peer_fate fate = network_fate(self->context.net, peer->link);
+  peer_fate fate = network_fate(self->context.net, peer->network_rank);
   return fate == FATE_ALIVE ? MEMBER_PRESENT : fate == FATE_ENDED ? MEMBER_DEAD : MEMBER_UNREACHABLE;
 }
 
@@ -36,7 +36,7 @@ member_fate fates_of(net_group *self, int rank) {
   const net_member *peer = &self->members[rank];
   member_fate fate = own_view(self, rank);
   if (rank == self->rank || peer->reported != MEMBER_PRESENT) return fate;
-  if (fate == MEMBER_PRESENT ? network_trouble(net_of(self), peer->link) != NULL : !peer->heard)
+  if (fate == MEMBER_PRESENT ? network_trouble(net_of(self), peer->network_rank) != NULL : !peer->heard)
     inquire(self, rank);
   return fate;
 }
@@ -45,7 +45,7 @@ bool fates_ruled_out(net_group *self, int rank) {
   const net_member *peer = &self->members[rank];
   member_fate fate = fates_of(self, rank);
   return (fate == MEMBER_LEFT || fate == MEMBER_DEAD) && !peer->doubtful &&
-         !network_disowned_by(net_of(self), peer->link);
+         !network_disowned_by(net_of(self), peer->network_rank);
 }
 
 void fates_receive(net_group *self, int rank, const frame_header *frame) {
@@ -61,7 +61,7 @@ void fates_receive(net_group *self, int rank, const frame_header *frame) {
   }
   // While its packets may still come, they have the last word.
   member_fate told = frame->variant;
-  bool silent = own != MEMBER_PRESENT || network_trouble(net_of(self), peer->link);
+  bool silent = own != MEMBER_PRESENT || network_trouble(net_of(self), peer->network_rank);
   if (peer->reported != MEMBER_PRESENT || !silent || (told == MEMBER_LEFT && peer->heard)) return;
   peer->heard = true;
   if (told != MEMBER_LEFT && told != MEMBER_DEAD) return;
@@ -78,7 +78,7 @@ cot_status fates_check_rank(net_group *self, int rank) {
     return FAIL_ABOUT(COT_PEER_LOST, COT_CAUSE_LEFT, rank, self->rank, "%s has left", name.chars);
   if (fate == MEMBER_DEAD)
     return FAIL_ABOUT(COT_PEER_LOST, COT_CAUSE_DIED, rank, self->rank, "%s has died or exited", name.chars);
-  const char *trouble = network_trouble(net_of(self), self->members[rank].link);
+  const char *trouble = network_trouble(net_of(self), self->members[rank].network_rank);
   return FAIL_ABOUT(COT_PEER_LOST, COT_CAUSE_UNREACHABLE, rank, self->rank,
                     "%s cannot be reached from rank %d: %s", name.chars, self->rank,
                     trouble ? trouble : "there is no memory");

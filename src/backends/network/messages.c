@@ -31,7 +31,7 @@ static bool frame_sent(connection *base, uint64_t mark) {
 
 static bool confirms(connection *base) {
   net_member *peer = (net_member *)base;
-  return network_fate(peer->group->context.net, peer->link) == FATE_ALIVE;
+  return network_fate(peer->group->context.net, peer->network_rank) == FATE_ALIVE;
 }
 
 static cot_status connect_to(transport *base, int rank, connection **out) {
@@ -51,7 +51,7 @@ static uint64_t granted(transport *base, int rank) { return group_of(base)->memb
 
 static cot_status poll_network(transport *base, int hint) {
   net_group *self = group_of(base);
-  network_poll(self->context.net, hint < 0 ? hint : self->members[hint].link);
+  network_poll(self->context.net, hint < 0 ? hint : self->members[hint].network_rank);
   return COT_OK;
 }
 

@@ -14,7 +14,7 @@ static net_group *group_of(network_context *context) { return (net_group *)conte
 uint64_t net_group_send(net_group *self, int rank, packet_header header, const void *data, send_mode mode) {
   header.context = self->context.id;
   header.rank = self->rank;
-  return network_send(&self->context, self->members[rank].link, &header, data, mode);
+  return network_send(&self->context, self->members[rank].network_rank, &header, data, mode);
 }
 
 // ---- Failures.
@@ -34,7 +34,8 @@ static void tell_connected(net_group *self, packet_header header) {
   self->announced = true;
   for (int rank = 0; rank < self->size; rank++) {
     const net_member *peer = &self->members[rank];
-    if (rank != self->rank && peer->reported == MEMBER_PRESENT && network_used(self->context.net, peer->link))
+    if (rank != self->rank && peer->reported == MEMBER_PRESENT &&
+        network_used(self->context.net, peer->network_rank))
       net_group_send(self, rank, header, &self->report, SEND_COPY);
   }
 }
@@ -154,7 +155,7 @@ bool net_group_poll_set_up(net_group *self, const cot_cancel *cancel) {
 // ---- Packets.
 
 static bool is_from_member(const net_group *self, int source, const packet_header *header) {
-  return header->rank >= 0 && header->rank < self->size && self->members[header->rank].link == source;
+  return header->rank >= 0 && header->rank < self->size && self->members[header->rank].network_rank == source;
 }
 
 static bool is_message(const packet_header *header) { return header->frame.kind < PACKET_GRANT; }
@@ -217,19 +218,20 @@ static bool advance(network_context *context, bool *moved) {
     net_survey_start(self);
   if (called) wake_waiters(self);
   *moved |= called;
-  return !net_group_stopped(self) && (sends || self->call.running || self->errands.first);
+  return !net_group_stopped(self) && (sends || self->call.running || self->requests.first);
 }
 
 // ---- Entering and leaving.
 
-cot_status net_group_enter(net_group *self, network *net, const endpoint *owner, const join_params *params,
-                           const int *links) {
+cot_status net_group_enter(net_group *self, const endpoint *owner, const join_params *params) {
   static const network_context_ops ops = {place, arrive, advance};
+  const int *network_ranks = params->network_ranks;
   self->members = calloc((size_t)params->size, sizeof *self->members);
   if (!self->members) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
-  for (int rank = 0; rank < params->size; rank++) self->members[rank].link = links[rank];
+  for (int rank = 0; rank < params->size; rank++) self->members[rank].network_rank = network_ranks[rank];
   // With the members in it, ranks that disagree about them after a shrink cannot meet.
-  secret name = secret_derive(&params->key, "context", links, (size_t)params->size * sizeof *links);
+  secret name =
+      secret_derive(&params->key, "context", network_ranks, (size_t)params->size * sizeof *network_ranks);
   memcpy(&self->context.id, name.bytes, sizeof self->context.id);
   self->context.ops = &ops;
   self->rank = params->rank;
@@ -239,7 +241,7 @@ cot_status net_group_enter(net_group *self, network *net, const endpoint *owner,
   self->call.latest.kind = OP_BARRIER;
   messages_prepare(self);
   network_lock();
-  cot_status status = network_enter(net, &self->context);
+  cot_status status = network_enter(params->network, &self->context);
   network_unlock();
   if (status != COT_OK) free(self->members);
   return status;

@@ -39,7 +39,7 @@ typedef struct net_group net_group;
 typedef struct {
   connection base;  // for the message engine
   net_group *group;
-  int link;  // its rank in the network
+  int network_rank;
   uint64_t granted;
 
   bool greeted;
@@ -110,8 +110,8 @@ struct net_group {
 
   call_state call;
   struct stall_state *stalls;  // NULL until the first
-  fifo regions, errands;       // of remote.c
-  uint32_t errand_tickets;
+  fifo regions, requests;      // of remote.c
+  uint32_t request_tickets;
   shrink_decision decision;
   atomic_bool survey_wanted;
   bool surveying;  // so answers to probes are written down
@@ -119,9 +119,8 @@ struct net_group {
 
 // ---- net_group.c
 
-// These take the lock themselves. `self` starts zeroed; `links` has each rank's rank in the network.
-cot_status net_group_enter(net_group *self, network *net, const endpoint *owner, const join_params *params,
-                           const int *links);
+// These take the lock themselves. `self` starts zeroed.
+cot_status net_group_enter(net_group *self, const endpoint *owner, const join_params *params);
 cot_status net_group_attach(net_group *self, endpoint *local, shm_transport *neighbours, p2p_engine **out);
 void net_group_leave(net_group *self);
 void net_group_free(net_group *self);
@@ -149,11 +148,11 @@ static inline void net_group_tell(net_group *self, int rank, frame_header frame,
 }
 
 static inline bool net_group_sent(const net_group *self, int rank, uint64_t number) {
-  return network_sent(self->context.net, self->members[rank].link, number);
+  return network_sent(self->context.net, self->members[rank].network_rank, number);
 }
 
 static inline bool net_group_has_room(const net_group *self, int rank) {
-  return network_has_room(self->context.net, self->members[rank].link);
+  return network_has_room(self->context.net, self->members[rank].network_rank);
 }
 
 // How to send a piece of a message. Copying a short one costs less than waiting to hear that it has arrived.

@@ -23,7 +23,7 @@ static bell *pending(void *context) {
   waiter->over = waiter->kind->over(self, waiter->context);
   if (!waiter->over) {
     int source = source_of(waiter);
-    network_poll(self->context.net, source < 0 ? source : self->members[source].link);
+    network_poll(self->context.net, source < 0 ? source : self->members[source].network_rank);
     waiter->over = waiter->kind->over(self, waiter->context);
   }
   uint64_t before = waiter->progress;

@@ -25,7 +25,7 @@ typedef struct {
   size_t started, got;  // bytes
   bool signalled, over;
   uint64_t mark;
-} remote_errand;
+} remote_request;
 
 static remote_region *region_of(const queue_node *node) { return QUEUE_ITEM(node, remote_region, node); }
 
@@ -99,8 +99,8 @@ static cot_status answer_get(net_group *self, int rank, const packet_header *hea
 }
 
 static void take_got(net_group *self, const frame_header *frame, const char *data) {
-  for (queue_node *node = self->errands.first; node; node = queue_next(&self->errands, node)) {
-    remote_errand *get = QUEUE_ITEM(node, remote_errand, node);
+  for (queue_node *node = self->requests.first; node; node = queue_next(&self->requests, node)) {
+    remote_request *get = QUEUE_ITEM(node, remote_request, node);
     if (get->place.frame.ticket != frame->ticket || get->access->kind != ACCESS_GET ||
         frame->bytes > get->started - get->got)
       continue;
@@ -137,89 +137,89 @@ cot_status remote_receive(net_group *self, int rank, const packet_header *header
 // ---- Puts and gets.
 
 // Returns whether it is over.
-static bool advance_errand(net_group *self, remote_errand *errand) {
-  const remote_access *access = errand->access;
+static bool advance_request(net_group *self, remote_request *request) {
+  const remote_access *access = request->access;
   bool puts = access->kind == ACCESS_PUT;
-  if (errand->started < access->bytes &&
-      (puts ? net_group_has_room(self, access->peer) : errand->started - errand->got < MOST_ASKED_BYTES)) {
-    size_t bytes = errand->place.frame.count = min_size(access->bytes - errand->started, PACKET_BYTES);
-    errand->place.frame.bytes = puts ? (uint32_t)bytes : 0;
-    errand->mark = net_group_send(self, access->peer, errand->place,
-                                  puts ? access->src + errand->started : NULL, SEND_COPY);
-    errand->place.words[WORD_OFFSET] += bytes;
-    errand->started += bytes;
+  if (request->started < access->bytes &&
+      (puts ? net_group_has_room(self, access->peer) : request->started - request->got < MOST_ASKED_BYTES)) {
+    size_t bytes = request->place.frame.count = min_size(access->bytes - request->started, PACKET_BYTES);
+    request->place.frame.bytes = puts ? (uint32_t)bytes : 0;
+    request->mark = net_group_send(self, access->peer, request->place,
+                                   puts ? access->src + request->started : NULL, SEND_COPY);
+    request->place.words[WORD_OFFSET] += bytes;
+    request->started += bytes;
   }
-  if (!puts) return errand->got == access->bytes;
-  if (errand->started < access->bytes) return self->members[access->peer].reported == MEMBER_LEFT;
-  if (access->signal && !errand->signalled)
-    errand->mark = net_group_send(self, access->peer, errand->signal, NULL, SEND_COPY);
-  errand->signalled = self->members[access->peer].unflushed = true;
+  if (!puts) return request->got == access->bytes;
+  if (request->started < access->bytes) return self->members[access->peer].reported == MEMBER_LEFT;
+  if (access->signal && !request->signalled)
+    request->mark = net_group_send(self, access->peer, request->signal, NULL, SEND_COPY);
+  request->signalled = self->members[access->peer].unflushed = true;
   // A put that nobody is left to read is not an error.
-  return net_group_sent(self, access->peer, errand->mark) ||
+  return net_group_sent(self, access->peer, request->mark) ||
          self->members[access->peer].reported == MEMBER_LEFT;
 }
 
 void remote_advance(net_group *self, bool *moved) {
-  for (queue_node *node = self->errands.first; node; node = queue_next(&self->errands, node)) {
-    remote_errand *errand = QUEUE_ITEM(node, remote_errand, node);
-    if (errand->over) continue;
-    size_t before = errand->started;
-    errand->over = advance_errand(self, errand);
-    *moved |= errand->over || errand->started != before;
+  for (queue_node *node = self->requests.first; node; node = queue_next(&self->requests, node)) {
+    remote_request *request = QUEUE_ITEM(node, remote_request, node);
+    if (request->over) continue;
+    size_t before = request->started;
+    request->over = advance_request(self, request);
+    *moved |= request->over || request->started != before;
   }
 }
 
-static bool errand_over(net_group *self, void *context) {
-  return (void)self, ((remote_errand *)context)->over;
+static bool request_over(net_group *self, void *context) {
+  return (void)self, ((remote_request *)context)->over;
 }
 
-static int errand_source(net_group *self, void *context) {
-  return (void)self, ((remote_errand *)context)->access->peer;
+static int request_source(net_group *self, void *context) {
+  return (void)self, ((remote_request *)context)->access->peer;
 }
 
-static uint64_t errand_progress(net_group *self, void *context) {
-  const remote_errand *errand = context;
-  return (void)self, errand->started + errand->got;
+static uint64_t request_progress(net_group *self, void *context) {
+  const remote_request *request = context;
+  return (void)self, request->started + request->got;
 }
 
-static cot_status errand_check(net_group *self, void *context) {
-  const remote_access *access = ((remote_errand *)context)->access;
+static cot_status request_check(net_group *self, void *context) {
+  const remote_access *access = ((remote_request *)context)->access;
   net_stalls_follow(self, access->peer);
   if (fates_check_rank(self, access->peer) == COT_OK) return COT_OK;
   return FAIL_WITHIN(COT_PEER_LOST, "%s on rank %d", access->kind == ACCESS_PUT ? "put" : "get", self->rank);
 }
 
-static void errand_describe(net_group *self, void *context, text *out) {
-  const remote_access *access = ((remote_errand *)context)->access;
+static void request_describe(net_group *self, void *context, text *out) {
+  const remote_access *access = ((remote_request *)context)->access;
   text_append(out, "%s(%zu bytes)", access->kind == ACCESS_PUT ? "put" : "get", access->bytes);
   net_stalls_describe_source(self, access->peer, out);
 }
 
-static cot_status run_errand(net_group *self, const remote_access *access) {
-  static const net_wait_kind for_errand = {.over = errand_over,
-                                           .source = errand_source,
-                                           .check = errand_check,
-                                           .progress = errand_progress,
-                                           .describe = errand_describe};
+static cot_status run_request(net_group *self, const remote_access *access) {
+  static const net_wait_kind for_request = {.over = request_over,
+                                            .source = request_source,
+                                            .check = request_check,
+                                            .progress = request_progress,
+                                            .describe = request_describe};
   bool puts = access->kind == ACCESS_PUT;
   network_lock();
-  remote_errand errand = {
+  remote_request request = {
       .access = access,
       .place = name_place(self, puts ? PACKET_PUT : PACKET_GET, puts ? access->dst : access->src),
       .signal = name_place(self, PACKET_SIGNAL, access->signal)};
-  errand.place.frame.ticket = self->errand_tickets++;
-  errand.signal.frame.variant = (uint8_t)access->op;
-  errand.signal.words[WORD_VALUE] = access->value;
-  bool over = advance_errand(self, &errand);
+  request.place.frame.ticket = self->request_tickets++;
+  request.signal.frame.variant = (uint8_t)access->op;
+  request.signal.words[WORD_VALUE] = access->value;
+  bool over = advance_request(self, &request);
   if (!over) {
-    queue_push(&self->errands, &errand.node);
+    queue_push(&self->requests, &request.node);
     network_keep_busy(&self->context);
   }
   network_unlock();
   if (over) return COT_OK;
-  cot_status status = net_await(self, &for_errand, &errand, NULL);
+  cot_status status = net_await(self, &for_request, &request, NULL);
   network_lock();
-  queue_remove(&self->errands, &errand.node);
+  queue_remove(&self->requests, &request.node);
   network_unlock();
   return status;
 }
@@ -303,7 +303,7 @@ cot_status remote_run(net_group *self, const remote_access *access) {
                                            .describe = signal_describe};
   cot_status status = access->kind == ACCESS_QUIET  ? remote_flush(self, NULL)
                       : access->kind == ACCESS_WAIT ? net_await(self, &for_signal, (void *)access, NULL)
-                                                    : run_errand(self, access);
+                                                    : run_request(self, access);
   if (status == COT_OK) return COT_OK;
   network_lock();
   status = net_group_fail(self, status);

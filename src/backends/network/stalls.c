@@ -141,7 +141,7 @@ static void describe_rank(const net_group *self, int rank, text *out) {
   fates_name(self, rank, out);
   const followed_rank *entry = find_followed(self, rank);
   const char *trouble =
-      rank == self->rank ? NULL : network_trouble(self->context.net, self->members[rank].link);
+      rank == self->rank ? NULL : network_trouble(self->context.net, self->members[rank].network_rank);
   if (trouble) {
     text_append(out, ", which cannot be reached at %s", trouble);
   } else if (is_silent(entry)) {
@@ -217,7 +217,7 @@ static cot_status check_stall(net_group *self, void *context) {
     bool written = i < plan->sends.done;
     member_fate fate = fates_of(self, send->peer);
     if (fate == MEMBER_PRESENT || (written && net_group_sent(self, send->peer, send->mark))) continue;
-    if (!written || network_fate(self->context.net, self->members[send->peer].link) != FATE_ALIVE ||
+    if (!written || network_fate(self->context.net, self->members[send->peer].network_rank) != FATE_ALIVE ||
         fate != MEMBER_LEFT)
       TRY(check_peer(self, send->peer));
   }

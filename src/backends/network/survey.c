@@ -57,7 +57,7 @@ void net_survey_start(net_group *self) {
   self->surveying = atomic_load(&self->formed) && survey_prepare(host) == COT_OK;
   IGNORE(error_guard_end(&guard, COT_OK));
   for (int rank = 0; self->surveying && rank < self->size; rank++) {
-    const host_info *place = network_host(self->context.net, self->members[rank].link);
+    const host_info *place = network_host(self->context.net, self->members[rank].network_rank);
     survey_entry entry = {
         .asked_at = clock_nanoseconds(), .fate = fates[fates_of(self, rank)], .pid = place->pid};
     memcpy(entry.host, place->name, sizeof entry.host);

@@ -107,7 +107,7 @@ static bool heard_enough(net_group *self, void *context) {
 
 static bool is_out(net_group *self, const shrink_round *call, int rank) {
   bool withdrew = ballot_of(self, rank)->round == WITHDRAWN &&
-                  !network_disowned_by(self->context.net, self->members[rank].link);
+                  !network_disowned_by(self->context.net, self->members[rank].network_rank);
   // A member of the last round may have left because that round gave it its communicator.
   bool may_go_on =
       call->round > 1 && rank_set_has(&call->earlier, rank) && fates_of(self, rank) == MEMBER_LEFT;
@@ -284,7 +284,8 @@ static cot_status conclude(net_group *self, const shrink_round *call) {
   // If this rank ends later on, those that are left out must not take that for a death that makes room for
   // them.
   for (int rank = 0; rank < self->size; rank++) {
-    if (!rank_set_has(&decision->members, rank)) network_disown(self->context.net, self->members[rank].link);
+    if (!rank_set_has(&decision->members, rank))
+      network_disown(self->context.net, self->members[rank].network_rank);
   }
   return COT_OK;
 }

@@ -80,27 +80,30 @@ static cot_status greet_all(net_group *net, const join_params *params) {
   return failed ? net_group_status(net) : COT_OK;
 }
 
+static const host_info *host_of(const join_params *params, int rank) {
+  return network_host(params->network, params->network_ranks[rank]);
+}
+
 // Whether the ranks on this machine, which may be of several pretend hosts, outnumber its cores.
-static bool outnumber_cores(const network *net, const int *links, const join_params *params) {
+static bool outnumber_cores(const join_params *params) {
   long sharers = 0;
   for (int rank = 0; rank < params->size; rank++)
-    sharers += network_host(net, links[rank])->machine == network_host(net, links[params->rank])->machine;
+    sharers += host_of(params, rank)->machine == host_of(params, params->rank)->machine;
   return params->limits.crowded || sharers > sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-cot_status tiered_form(const backend *chosen, network *net, const int *links, const join_params *params,
-                       endpoint **out) {
+cot_status tiered_form(const backend *chosen, const join_params *params, endpoint **out) {
   tiered_endpoint *self = calloc(1, sizeof *self);
   if (!self) return FAIL(COT_OUT_OF_MEMORY, "no memory for a communicator");
   self->base = (endpoint){.backend = chosen,
                           .calls = &self->net.call.log,
                           .timeout = params->limits.timeout,
                           .membership = &tiered_membership};
-  self->net.crowded = outnumber_cores(net, links, params);
+  self->net.crowded = outnumber_cores(params);
   uint64_t places[MOST_RANKS] = {0};
   for (int rank = 0; rank < params->size; rank++)
-    places[rank] = chosen == &ucx_backend ? (uint64_t)rank : network_host(net, links[rank])->host;
-  cot_status status = net_group_enter(&self->net, net, &self->base, params, links);
+    places[rank] = chosen == &ucx_backend ? (uint64_t)rank : host_of(params, rank)->host;
+  cot_status status = net_group_enter(&self->net, &self->base, params);
   if (status != COT_OK) {
     free(self);
     return status;
@@ -120,8 +123,6 @@ cot_status tiered_form(const backend *chosen, network *net, const int *links, co
     *out = &self->base;
     return COT_OK;
   }
-  chosen->interrupt(&self->base);
-  chosen->leave(&self->base);
-  chosen->release(&self->base, false);
+  endpoint_close(&self->base);
   return failure_raise(&outcome);
 }

@@ -25,11 +25,11 @@ static void describe_tiered(cot_fact_callback *callback, void *context) {
 static cot_status probe(uint64_t *abilities) { return (void)abilities, ucx_load(NULL); }
 
 static cot_status join_tiered(const join_params *params, endpoint **out) {
-  return tiered_join(&tiered_backend, params, out);
+  return tiered_form(&tiered_backend, params, out);
 }
 
 static cot_status join_ucx(const join_params *params, endpoint **out) {
-  return tiered_join(&ucx_backend, params, out);
+  return tiered_form(&ucx_backend, params, out);
 }
 
 static net_group *net_of(endpoint *self) { return &tiered_of(self)->net; }

@@ -43,13 +43,8 @@ static inline int tiered_local_rank(const tiered_endpoint *self, int rank) {
   return place;
 }
 
-// Joins with `named`, which is one of the two or, for NULL, with the best backend for where the ranks are.
-// That is the shared-memory one unless the address, store or parent shows several hosts.
-cot_status tiered_join(const backend *named, const join_params *params, endpoint **out);
-
-// Makes this rank's endpoint among those ranks of the network.
-cot_status tiered_form(const backend *chosen, network *net, const int *links, const join_params *params,
-                       endpoint **out);
+// Blocks until all ranks have joined. `chosen` is one of the two.
+cot_status tiered_form(const backend *chosen, const join_params *params, endpoint **out);
 
 // These run a call that has begun on the network, and leave reporting a failure to the caller. The second is
 // for any call but a reduction whose bits depend on its order, and the third for those.
