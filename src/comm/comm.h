@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/reference.h"
 #include "comm/create_group.h"
+#include "transport/exiting.h"
 
 struct cot_comm {
   endpoint *endpoint;
@@ -42,6 +43,7 @@ struct cot_comm {
 
 static inline cot_status comm_check(const cot_comm *comm) {
   if (UNLIKELY(!comm)) return FAIL(COT_INVALID_ARGUMENT, "the communicator is NULL");
+  network_note_call();
   return process_check_owner(comm->generation, "communicator");
 }
 

@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "base/settings.h"
 #include "transport/doorbell.h"
+#include "transport/exiting.h"
 #include "transport/peer.h"
 #include "transport/tcp/listener.h"
 #include "transport/ucx/worker.h"
@@ -20,6 +21,9 @@ enum { POOL_BYTES = 16 << 20, DEFAULT_HOST_TIMEOUT = 40, POLLS_OF_A_HINT = 8 };
 
 pthread_mutex_t network_mutex = PTHREAD_MUTEX_INITIALIZER;
 
+atomic_bool network_exiting;
+static _Thread_local bool in_exit;
+
 static struct {
   fifo networks;
   queue_table by_name;
@@ -28,8 +32,7 @@ static struct {
   pool memory;
   uint64_t visits, visits_seen;  // by callers; while they come, the progress thread keeps out of their way
   int delegators;
-  bool dozing;   // the progress thread is asleep until a packet comes
-  bool exiting;  // from now on only callers poll
+  bool dozing;  // the progress thread is asleep until a packet comes
   bell changed;
 } all;
 
@@ -169,7 +172,7 @@ double network_serve(int descriptors[2]) {
   network_lock();
   all.dozing = false;
   double pause = INFINITY;
-  if (all.networks.first && !(all.exiting && ucx_in_use())) {
+  if (all.networks.first && !(atomic_load(&network_exiting) && ucx_in_use())) {
     bool attended = all.visits != all.visits_seen && !all.delegators;
     all.visits_seen = all.visits;
     bool happened = poll_all();
@@ -202,7 +205,7 @@ static bell *undelivered(void *unused) {
 static bell *ucx_closing(void *unused) {
   (void)unused;
   network_lock();
-  bool pending = all.closing && ucx_in_use() && !all.exiting;
+  bool pending = all.closing && ucx_in_use() && !atomic_load(&network_exiting);
   network_unlock();
   return pending ? &all.changed : NULL;
 }
@@ -222,10 +225,18 @@ static void sleep_briefly(void *unused, int milliseconds) {
 // This runs before UCX's destructors, which the progress thread must not meet.
 static void before_exit(void) {
   network_lock();
-  all.exiting = true;
+  atomic_store(&network_exiting, true);
+  in_exit = true;
   network_unlock();
   if (network_in_use())
     await_quietly(&(wait_kind){.pending = undelivered, .sleep = sleep_briefly}, PARTING_SECONDS);
+}
+
+// A handler that is registered during exit runs as soon as the present one returns.
+void network_postpone_exit(void) {
+  if (!in_exit || atexit(before_exit) != 0) return;
+  atomic_store(&network_exiting, false);
+  if (network_in_use()) doorbell_ring(doorbell_name());
 }
 
 // A program that has destroyed its communicators can then give its child a UCX that works.
@@ -249,6 +260,7 @@ static void enter_child(void) {
   poller_close();
   contexts_abandon();
   memset(&all, 0, sizeof all);
+  atomic_store(&network_exiting, false);
   network_unlock();
 }
 
@@ -288,6 +300,7 @@ cot_status network_open(const network_params *params, network **out) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   static atomic_bool watching_exit[2];
   pthread_once(&once, watch_forks);
+  network_note_call();
   if (params->kind == TRANSPORT_UCX) TRY(ucx_load(NULL));
   // Handlers run last first, so this one must be registered after UCX has been loaded.
   if (!atomic_exchange(&watching_exit[params->kind], true)) atexit(before_exit);
