@@ -32,7 +32,6 @@ enum {
   NCCL_WITH_F8 = 22400,
   NCCL_WITH_SHRINK = 22700,
   NCCL_WITH_DEVICE_COMM = 22800,
-  NCCL_WITH_REVOKE = 22807,
   NCCL_WITH_SAFE_WINDOWS = 22907,  // before it, an abort does not stop the kernels for symmetric windows
 };
 
@@ -79,10 +78,9 @@ enum { NCCL_SYMMETRIC_WINDOW = 1, NCCL_AFTER_FAULT = 1, NCCL_NO_COLOR = -1 };
   X(nccl_result, ncclBroadcast, (const void *, void *, size_t, unsigned, int, nccl_handle, cu_stream))       \
   X(nccl_result, ncclAllGather, (const void *, void *, size_t, unsigned, nccl_handle, cu_stream))
 
-// All of these are there from NCCL_WITH_REVOKE.
+// All of these are there from NCCL_WITH_SHRINK.
 #define NCCL_OPTIONAL_FUNCTIONS(X, config)                                                  \
   X(nccl_result, ncclCommShrink, (nccl_handle, int *, int, nccl_handle *, config *, int))   \
-  X(nccl_result, ncclCommRevoke, (nccl_handle, int))                                        \
   X(nccl_result, ncclCommWindowRegister, (nccl_handle, void *, size_t, nccl_window *, int)) \
   X(nccl_result, ncclCommWindowDeregister, (nccl_handle, nccl_window))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -4,23 +4,27 @@
 #include "backends/gpu/regions.h"
 #include "backends/nccl/session.h"
 
+// The communicators that a split has made for the endpoint with that key. Either may be NULL.
+typedef struct {
+  nccl_handle messages, owner;
+  secret key;
+} nccl_offspring;
+
 typedef struct nccl_endpoint {
   gpu_endpoint gpu;
-  // A single rank has neither. The first is never a blocking one, so what is made from it can be given up.
-  nccl_session messages, collectives;
+  nccl_session messages, owner, collectives;  // see life.c; a single rank has none
   void *message_queue;
   void *token;      // a byte on the GPU, for barriers
   bool reduces_f8;  // on all ranks
   bool has_windows;
   region *windows;  // the newest
 
-  // A communicator for collectives that a split has made, until the endpoint with that key takes it.
   pthread_mutex_t offspring_lock;
-  nccl_handle offspring;
-  secret offspring_key;
+  nccl_offspring offspring;  // until its endpoint takes it
 
-  bool shares;      // NCCL gives the communicators that are split from this one its resources
-  uint64_t family;  // the same for all that share them
+  bool shares;         // the endpoints that are split from this one use its owner's resources
+  bool always_shares;  // the environment makes every split of NCCL's do so
+  uint64_t family;     // the same for all that share them
 
   // The watchdog's.
   struct nccl_endpoint *next;

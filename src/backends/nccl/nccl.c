@@ -37,6 +37,7 @@ static cot_status move_message(nccl_endpoint *self, const transfer *request, mar
   cu_stream queue = self->message_queue;
   int peer = request->peer;
   TRY(session_enter(session, gpu));
+  atomic_store(&session->in_flight, true);
   nccl_result result =
       request->direction == COT_SEND
           ? nccl.ncclSend(request->buffer, request->bytes, NCCL_U8, peer, session->handle, queue)
@@ -44,6 +45,7 @@ static cot_status move_message(nccl_endpoint *self, const transfer *request, mar
   TRY(session_leave(session, session_finish(session, gpu, peer, result, "move a message")));
   TRY(mark_record(gpu->device, queue, end));
   TRY(mark_wait(*end, check_message, &(gpu_waiter){.gpu = gpu, .needed = peer}, gpu->base.timeout));
+  atomic_store(&session->in_flight, false);
   return gpu_status(gpu);
 }
 
@@ -52,7 +54,7 @@ static cot_status carry(gpu_endpoint *gpu, const transfer *request) {
   cot_status status = move_message(nccl_of(gpu), request, &end);
   if (status != COT_OK) {
     status = gpu_fail(gpu, status);
-    session_abort(&nccl_of(gpu)->messages);
+    session_abort(&nccl_of(gpu)->messages, NULL);
     if (end) mark_wait_briefly(end);
   }
   mark_release(end);

@@ -33,7 +33,18 @@ cot_status session_enter(nccl_session *session, gpu_endpoint *gpu) {
   return status == COT_OK ? COT_OK : session_leave(session, status);
 }
 
+bool session_enter_idle(nccl_session *session) {
+  if (pthread_mutex_trylock(&session->lock) != 0) return false;
+  atomic_fetch_add(&session->turns, 1);
+  nccl_result state = NCCL_OK;
+  bool idle = session->handle && !session->unsettled && !atomic_load(&session->in_flight) &&
+              nccl.ncclCommGetAsyncError(session->handle, &state) == NCCL_OK && state == NCCL_OK;
+  if (!idle) IGNORE(session_leave(session, COT_OK));
+  return idle;
+}
+
 cot_status session_leave(nccl_session *session, cot_status status) {
+  atomic_store_explicit(&session->timeout, 0, memory_order_relaxed);
   atomic_fetch_add(&session->turns, 1);
   pthread_mutex_unlock(&session->lock);
   return status;
@@ -41,7 +52,8 @@ cot_status session_leave(nccl_session *session, cot_status status) {
 
 cot_status session_finish(nccl_session *session, gpu_endpoint *gpu, int needed, nccl_result result,
                           const char *what) {
-  return await(session, result, what, &(gpu_waiter){.gpu = gpu, .needed = needed}, gpu->base.timeout);
+  return await(session, result, what, &(gpu_waiter){.gpu = gpu, .needed = needed},
+               session_timeout(session, gpu));
 }
 
 cot_status session_finish_child(nccl_session *session, gpu_endpoint *gpu, nccl_result result,
@@ -56,7 +68,6 @@ cot_status session_open(nccl_session *session, gpu_endpoint *gpu, nccl_config co
   nccl_id id = {{0}};
   if (gpu->rank == 0) TRY(nccl_check(nccl.ncclGetUniqueId(&id), "make a unique id"));
   TRY(gpu_share(gpu, &id, sizeof id));
-  config.blocking = session->blocking = false;
   TRY(session_enter(session, gpu));
   nccl_result result = nccl.ncclCommInitRankConfig(&session->handle, gpu->size, id, gpu->rank, &config);
   return session_leave(session, session_finish(session, gpu, GPU_ALL_RANKS, result, "set up"));
@@ -81,10 +92,11 @@ bool session_close(nccl_session *session, gpu_endpoint *gpu) {
   return true;
 }
 
-// An abort would free the communicator under a thread that is in it. Revoking only makes that thread return.
-void session_abort(nccl_session *session) {
+// An abort would free the communicator under a thread that is in it. ncclCommRevoke is no better: it closes
+// the sockets and memory that the thread may be using, and then lowers the abort flag again.
+void session_abort(nccl_session *session, nccl_session *owner) {
   if (pthread_mutex_trylock(&session->lock) != 0) {
-    if (session->blocking && session->handle) nccl.ncclCommRevoke(session->handle, 0);
+    if (owner) session_abort(owner, NULL);
     pthread_mutex_lock(&session->lock);
   }
   nccl_handle handle = session->handle;

@@ -1,6 +1,6 @@
 // A strict double of libnccl's communicators; nccl_kernels.c has the operations. On a non-blocking one every
-// call is "in progress" until it has been polled. On a blocking one a call waits until the communicator is
-// revoked.
+// call is "in progress" until it has been polled. On a blocking one a call waits until its abort flag is
+// raised.
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -26,14 +26,15 @@ void comm_enter_ready(ncclComm_t comm) {
 }
 
 ncclResult_t comm_begin(ncclComm_t comm, ncclResult_t (*pending)(ncclComm_t comm)) {
-  if (atomic_load(&comm->revoked)) return comm_leave(comm, ncclInvalidUsage);
   if (comm->state != ncclSuccess) return comm_leave(comm, comm->state);
   comm->pending = pending;
   comm->polls = 0;
   if (!comm->config.blocking) return comm_leave(comm, comm->state = ncclInProgress);
   ncclResult_t result;
   for (int turns = 0; (result = pending(comm)) == ncclInProgress; double_pause(&turns)) {
-    if (atomic_load(&comm->revoked)) return comm_leave(comm, ncclInternalError);
+    // A split waits on the new communicator's sockets, which look at its own flag.
+    if (atomic_load(&(comm->child ? comm->child : comm)->aborted->raised))
+      return comm_leave(comm, ncclInternalError);
   }
   return comm_leave(comm, result);
 }
@@ -183,6 +184,7 @@ static ncclResult_t begin_division(ncclComm_t comm, int color, int key, ncclComm
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *out, ncclConfig_t *config) {
   comm_enter_ready(comm);
+  RULE(atomic_load(&comm->kernels_run) == comm->kernels_launched, "no operation is outstanding in a split");
   comm->round = ++comm->splits;
   double_add(DOUBLE_NCCL_SPLITS, 1);
   return begin_division(comm, color, key, out, config);
@@ -225,16 +227,6 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   comm_enter_ready(comm);
   RULE(comm->finalized, "a communicator that was not finalised would block");
   return free_comm(comm);
-}
-
-// Unlike the abort, this frees nothing, so another thread may be in the communicator.
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
-  RULE(nccl_double_version() >= NCCL_VERSION(2, 28, 7), "this version has the function");
-  if (flags != NCCL_REVOKE_DEFAULT || atomic_exchange(&comm->revoked, true)) return ncclInvalidArgument;
-  atomic_store(&comm->aborted->raised, true);
-  await_kernels(comm);
-  atomic_store(&comm->aborted->raised, false);
-  return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

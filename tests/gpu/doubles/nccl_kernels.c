@@ -115,6 +115,9 @@ static void run_kernel(void *arguments) {
   kernel *self = arguments;
   ncclComm_t comm = self->work.comm;
   for (int turns = 0; atomic_load(&comm->kernels_run) < self->number;) double_pause(&turns);
+  if (double_injected("a kernel that starts late")) {
+    for (int turns = 0; !double_injected("the late kernel's start");) double_pause(&turns);
+  }
   message messages[2 * MOST_RANKS] = {0};
   int count = 0;
   for (operation *each = self->work.operations; each < self->work.operations + self->work.count; each++) {

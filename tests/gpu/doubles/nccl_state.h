@@ -67,7 +67,7 @@ struct ncclComm {
   CUcontext context;
   ncclConfig_t config;
   abort_flag *aborted;
-  atomic_bool entered, revoked;
+  atomic_bool entered;
   atomic_int kernels_run;  // in the order of their launches, whatever their streams
   atomic_int kernels_launched, graphs;
   ncclResult_t state;

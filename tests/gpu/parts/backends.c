@@ -11,8 +11,8 @@ enum { MOST_BYTES = 3 << 19, FEW_BYTES = 1 << 18 };
 void check_symbols(void) {
   require_ok(nccl_load());
   require_ok(shmem_load());
-  require(nccl.version < NCCL_WITH_REVOKE || (nccl.ncclCommRevoke && nccl.ncclCommShrink &&
-                                              nccl.ncclCommWindowRegister && nccl.ncclCommWindowDeregister));
+  require(nccl.version < NCCL_WITH_SHRINK ||
+          (nccl.ncclCommShrink && nccl.ncclCommWindowRegister && nccl.ncclCommWindowDeregister));
   require(shmem.reduce[COT_BF16][COT_SUM] && shmem.reduce_scatter[COT_U64][COT_XOR]);
   require(shmem.nvshmemx_init_status() == SHMEM_UNSTARTED);
 }
@@ -235,7 +235,7 @@ void check_nccl(void) {
   RUN(large_messages_cross, .size = 4, .argument = "nccl");
   if (gpu_count < 2) return;
   // The first is non-blocking, and the second has windows.
-  if (on_doubles) next_job_with("DOUBLE_NCCL_VERSION", "22605");
+  next_job_with("NCCL_COMM_SPLIT_SHARE_RESOURCES", "0");
   RUN(conformance, .size = 2, .threads = 2, .argument = "nccl");
   if (on_doubles) next_job_with("DOUBLE_NCCL_VERSION", "22907");
   if (on_doubles) RUN(conformance, .size = SANITIZED ? 2 : 3, .argument = "nccl");

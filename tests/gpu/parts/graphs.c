@@ -132,8 +132,8 @@ static void another_capture_stays_whole(job_rank *self) {
 
 void check_graphs(void) {
   RUN(collectives_are_replayed, .size = 2, .argument = "nccl");
-  if (on_doubles) next_job_with("DOUBLE_NCCL_VERSION", "22605");
-  if (on_doubles) RUN(collectives_are_replayed, .size = 2, .argument = "nccl");
+  next_job_with("NCCL_COMM_SPLIT_SHARE_RESOURCES", "0");  // collectives are then non-blocking
+  RUN(collectives_are_replayed, .size = 2, .argument = "nccl");
   RUN(calls_are_compared_at_capture, .size = 2, .argument = "nccl");
   RUN(a_death_ends_a_replay, .size = 2, .killable = true, .argument = "nccl");
   RUN(nvshmem_is_not_captured, .size = 1, .argument = "nvshmem");

@@ -70,12 +70,32 @@ static void splits_are_nccls_own(job_rank *self) {
     require(self->rank == 1 || get_int(self->options.device, value) == 2);
     cot_comm_destroy(child);
   }
-  require(!on_doubles || counted(DOUBLE_NCCL_SPLITS) == 3);
-  require(!on_doubles || counted(DOUBLE_NCCL_MAX_CTAS) == (self->rank == 1 ? 2 : 6) * 4);
+  require(!on_doubles || counted(DOUBLE_NCCL_IDS_USED) == 1);
+  require(!on_doubles || counted(DOUBLE_NCCL_MAX_CTAS) == (self->rank == 1 ? 3 : 9) * 4);
   require_status(
       cot_comm_split(self->comm, 0, 0, &(cot_comm_options){sizeof(cot_comm_options), .nccl_max_ctas = -1},
                      &(cot_comm *){NULL}),
       COT_INVALID_ARGUMENT, "nccl_max_ctas");
+}
+
+// Rank 1's kernel for the message starts only after the split.
+static void a_split_beside_a_message(job_rank *self) {
+  enum { BYTES = COT_EAGER_BYTES + 1 };
+  join_rank(self);
+  char *memory = gpu_memory(self->options.device, BYTES);
+  cot_event *moved;
+  if (self->rank == 1) inject("a kernel that starts late", 1);
+  require_ok(self->rank ? cot_recv(self->comm, memory, BYTES, COT_U8, 0, 0, NULL, NULL, &moved)
+                        : cot_send(self->comm, memory, BYTES, COT_U8, 1, 0, NULL, &moved));
+  while (counted(DOUBLE_NCCL_THREADS) == 0) sleep_seconds(0.001);
+  cot_comm *child;
+  require_ok(cot_comm_split(self->comm, 0, 0, NULL, &child));
+  require(counted(DOUBLE_NCCL_IDS_USED) == 2);
+  inject("the late kernel's start", 1);
+  require_ok(cot_event_wait(moved));
+  require_sum(child, self->options.device, (int *)memory);
+  cot_event_release(moved);
+  cot_comm_destroy(child);
 }
 
 // Aborting the child's kernels stops the parent's too, which must not pass for a result.
@@ -85,7 +105,7 @@ static void sharers_fail_together(job_rank *self) {
   int *value = gpu_memory(self->options.device, sizeof *value);
   cot_comm *child;
   require_ok(cot_comm_split(self->comm, 0, 0, NULL, &child));
-  require(!on_doubles || counted(DOUBLE_NCCL_SHARERS) == 1);
+  require(!on_doubles || counted(DOUBLE_NCCL_SHARERS) == 3);  // the child's owner, and those for collectives
   require_sum(child, self->options.device, value);
   job_raise(self, 0);
   job_await(self, 0, self->size);
@@ -164,8 +184,9 @@ void check_nccl_life(void) {
   if (!on_doubles) return;
   RUN(windows_come_and_go, .size = 2, .argument = "nccl");
   RUN(stuck_until_the_timeout, .size = 2, .argument = "nccl");
-  next_job_with("DOUBLE_NCCL_VERSION", "22803");
+  next_job_with("NCCL_COMM_SPLIT_SHARE_RESOURCES", "0");
   RUN(stuck_until_the_timeout, .size = 2, .argument = "nccl");
+  RUN(a_split_beside_a_message, .size = 2, .argument = "nccl");
   RUN(stuck_until_a_death, .size = 2, .killable = true, .argument = "nccl");
   RUN(stuck_in_a_split, .size = 2, .argument = "nccl");
   RUN(stuck_until_destroyed, .size = 2, .argument = "nccl");
