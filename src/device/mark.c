@@ -54,15 +54,14 @@ static cot_status reached(void *subject, bool *done) {
   return point->device->ops->queues->query(point->device, point->marker, done);
 }
 
-cot_status mark_wait(mark *point, poll_check *check, void *context, double timeout) {
-  return poll_until(reached, point, "the GPU has not finished the work", check, context, timeout);
+cot_status mark_wait(mark *point, poll_limits limits) {
+  return poll_until(reached, point, "the GPU has not finished the work", limits);
 }
 
 bool mark_wait_briefly(mark *point) {
-  const double seconds = 1;
   error_guard guard;
   error_guard_begin(&guard);
-  bool over = mark_wait(point, NULL, NULL, seconds) != COT_TIMEOUT;
+  bool over = mark_wait(point, (poll_limits){.timeout = 1}) != COT_TIMEOUT;
   IGNORE(error_guard_end(&guard, COT_OK));
   return over;
 }

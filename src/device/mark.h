@@ -15,7 +15,7 @@ void mark_release(mark *point);  // NULL is ignored
 cot_status mark_follow(const mark *point, cot_device *device, void *queue);
 
 // poll_until, for the point to be reached.
-cot_status mark_wait(mark *point, poll_check *check, void *context, double timeout);
+cot_status mark_wait(mark *point, poll_limits limits);
 
 // After a failure: gives the device a moment to let go of the caller's buffers. Returns false if it is still
 // at work, and leaves cot_last_error as it was.

@@ -1,5 +1,7 @@
 #include "device/poll.h"
 
+#include <math.h>
+
 #include "base/clock.h"
 #include "base/wait.h"
 
@@ -7,8 +9,7 @@ typedef struct {
   poll_function *poll;
   void *subject;
   const char *what;
-  poll_check *check;
-  void *context;
+  poll_limits limits;
   int64_t begin;
   failure *outcome;
   bool done;
@@ -27,7 +28,12 @@ static bell *unfinished(void *context) {
 
 static cot_status check_poller(void *context) {
   poller *self = context;
-  return self->check ? self->check(self->context) : COT_OK;
+  return self->limits.check ? self->limits.check(self->limits.context) : COT_OK;
+}
+
+static double current_timeout(void *context) {
+  const poll_limits *limits = &((poller *)context)->limits;
+  return limits->timeout > 0 ? limits->timeout : limits->usual ? atomic_load(limits->usual) : INFINITY;
 }
 
 static void describe(void *context, text *out) { text_append(out, "%s", ((poller *)context)->what); }
@@ -41,21 +47,19 @@ static void nap(void *context, int milliseconds) {
   nanosleep(&(struct timespec){.tv_nsec = (long)length}, NULL);
 }
 
-cot_status poll_until(poll_function *poll, void *subject, const char *what, poll_check *check, void *context,
-                      double timeout) {
-  static const wait_kind polling = {
-      .pending = unfinished, .check = check_poller, .describe = describe, .sleep = nap, .spins = true};
+cot_status poll_until(poll_function *poll, void *subject, const char *what, poll_limits limits) {
+  static const wait_kind polling = {.pending = unfinished,
+                                    .check = check_poller,
+                                    .timeout = current_timeout,
+                                    .describe = describe,
+                                    .sleep = nap,
+                                    .spins = true};
   failure outcome;
   outcome.status = COT_OK;
-  poller self = {.outcome = &outcome,
-                 .poll = poll,
-                 .subject = subject,
-                 .what = what,
-                 .check = check,
-                 .context = context};
+  poller self = {.outcome = &outcome, .poll = poll, .subject = subject, .what = what, .limits = limits};
   if (unfinished(&self)) {
     self.begin = clock_nanoseconds();
-    TRY(wait_until(&polling, &self, (wait_limits){.timeout = timeout}));
+    TRY(wait_until(&polling, &self, (wait_limits){0}));
   }
   return failure_raise(&outcome);
 }

@@ -2,7 +2,6 @@
 // more to spare, the host does the waiting, and the copy becomes an ordinary job.
 #include "device/queued_copy.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "device/recording.h"
@@ -93,7 +92,7 @@ static cot_status copy_task(void *arguments, const failure *earlier) {
   cot_status status = launch(self, &end);
   mark_set_clear(&self->marks);
   recording_publish(self->defined, end);
-  if (end) status = mark_wait(end, check_dependencies, self->dependencies, INFINITY);
+  if (end) status = mark_wait(end, (poll_limits){.check = check_dependencies, .context = self->dependencies});
   // A queue behind a kernel that cannot be stopped is of no further use.
   if (!end || status == COT_OK || mark_wait_briefly(end)) return_queue(self->job.device, self->queue);
   mark_release(end);

@@ -17,7 +17,7 @@ static cot_status follower_task(void *arguments, const failure *earlier) {
   follower *self = arguments;
   cot_stream *completions = stream_running;
   if (self->after && !earlier) {
-    cot_status status = mark_wait(self->after, NULL, NULL, INFINITY);
+    cot_status status = mark_wait(self->after, (poll_limits){0});
     if (status != COT_OK) stream_stick(completions, status);
   } else if (self->after && !completions->stuck) {
     completions->stuck = !mark_wait_briefly(self->after);

@@ -121,7 +121,7 @@ static cot_status launch(gpu_endpoint *gpu, const collective *call, const gpu_ag
   }
   if (gpu->last && gpu->last_queue != queue) TRY(mark_follow(gpu->last, gpu->device, queue));
   cot_status status = gpu->library->launch(gpu, call, agreement, queue);
-  gpu_flight flight = {.gpu = gpu, .needed = GPU_ALL_RANKS, .timeout = endpoint_timeout(&gpu->base, call)};
+  gpu_flight flight = {.gpu = gpu, .needed = GPU_ALL_RANKS, .timeout = call->timeout};
   cot_status marked = mark_record(gpu->device, queue, &flight.end);
   if (flight.end) {
     mark_release(gpu->last);
@@ -193,6 +193,7 @@ static cot_status perform(gpu_endpoint *gpu, const collective *call) {
 cot_status gpu_run(endpoint *self, const collective *call) {
   gpu_endpoint *gpu = gpu_of(self);
   TRY(endpoint_status(self));
+  atomic_store_explicit(&gpu->call_timeout, call->timeout, memory_order_relaxed);
   cot_status status;
   if (call_operation(&call->signature) == OP_SPLIT) {
     status = gpu_settle(gpu);
@@ -201,6 +202,7 @@ cot_status gpu_run(endpoint *self, const collective *call) {
     status = cuda_enter_to_launch(gpu->device);
     if (status == COT_OK) status = cuda_leave(perform(gpu, call));
   }
+  atomic_store_explicit(&gpu->call_timeout, 0, memory_order_relaxed);
   return LIKELY(status == COT_OK) ? COT_OK : gpu_fail(gpu, status);
 }
 

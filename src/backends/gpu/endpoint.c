@@ -20,6 +20,7 @@ void gpu_describe(const char *topic, text *found, cot_fact_callback *callback, v
 static cot_status run_step(gpu_endpoint *gpu, const call_signature *signature, collective call, bool last) {
   call.signature = signature ? *signature : (call_signature){.kind = OP_BARRIER};
   call.continues = !last;
+  call.timeout = gpu->call_timeout;
   return gpu->control->backend->run(gpu->control, &call);
 }
 
@@ -81,6 +82,7 @@ cot_status gpu_fail(gpu_endpoint *gpu, cot_status status) {
   }
   report(gpu, leaving ? COT_PEER_LOST : status, leaving ? own_doing(gpu, COT_CAUSE_LEFT) : own.facts,
          &message);
+  bell_ring(&gpu->changed);
   TRY(gpu_status(gpu));
   return failure_raise(&own);
 }
@@ -135,8 +137,17 @@ void gpu_interrupt(endpoint *self) {
   gpu->control->backend->interrupt(gpu->control);
 }
 
+static bell *outcome_unknown(void *context) {
+  gpu_endpoint *gpu = context;
+  return atomic_load(&gpu->launched) && endpoint_status(gpu->control) == COT_OK ? &gpu->changed : NULL;
+}
+
 void gpu_leave(endpoint *self) {
   gpu_endpoint *gpu = gpu_of(self);
+  // A caller that has waited for its own CUDA stream is ahead of the watchers. At its next look each of them
+  // either finds its work finished or fails the group.
+  IGNORE(
+      wait_until(&(wait_kind){.pending = outcome_unknown, .idle = true}, gpu, (wait_limits){.timeout = 1}));
   // Peers take a rank that has left without a failure to have done its part.
   text message = {0};
   text_append(&message, "rank %d has left, with calls still queued", gpu->rank);

@@ -71,8 +71,9 @@ struct gpu_endpoint {
   const void *scope;  // symmetric memory counts as this endpoint's if it has the same scope
 
   // Collectives run one at a time, so these need no lock.
-  void *queue;  // for those that block
-  mark *last;   // the end of the latest, which was launched on `last_queue`
+  _Atomic double call_timeout;  // of the one that is running, if that has its own; otherwise 0
+  void *queue;                  // for those that block
+  mark *last;                   // the end of the latest, which was launched on `last_queue`
   void *last_queue;
   gpu_scratch on_device, pinned;
   LIST(void *) for_graphs;  // device memory that captured calls use
@@ -84,7 +85,7 @@ struct gpu_endpoint {
   atomic_bool closing;
   atomic_bool captured;  // some graph may launch its collectives unseen
   atomic_bool halting, halted, stuck;
-  bell changed;  // rings for `halted`
+  bell changed;  // rings for `halted`, for gpu_fail, and once it is closing for `launched`
 
   // See message_order.h.
   pthread_mutex_t order_lock;

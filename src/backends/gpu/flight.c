@@ -22,7 +22,7 @@ static cot_status check_peers(const gpu_endpoint *gpu, int needed) {
 }
 
 static cot_status check_health(gpu_endpoint *gpu) {
-  TRY(gpu_status(gpu));
+  TRY(endpoint_status(gpu->control));
   if (!gpu->library->health) return COT_OK;
   TRY(cuda_enter(gpu->device));
   return cuda_leave(gpu->library->health(gpu));
@@ -30,6 +30,7 @@ static cot_status check_health(gpu_endpoint *gpu) {
 
 cot_status gpu_check_waiter(void *waiter) {
   gpu_waiter *self = waiter;
+  TRY(gpu_status(self->gpu));
   TRY(check_health(self->gpu));
   cot_status status = check_peers(self->gpu, self->needed);
   if (status == COT_OK) return COT_OK;
@@ -80,10 +81,11 @@ static cot_status give_up(const gpu_flight *flight, cot_status status) {
   return failure_raise(&first);
 }
 
+// Work that has finished counts, even if the communicator is being destroyed.
 static cot_status await(const gpu_flight *flight) {
   gpu_waiter waiter = {.gpu = flight->gpu, .needed = flight->needed};
   TRY(cuda_enter(flight->gpu->device));
-  cot_status status = mark_wait(flight->end, gpu_check_waiter, &waiter, flight->timeout);
+  cot_status status = mark_wait(flight->end, gpu_limits(&waiter, flight->timeout));
   return cuda_leave(status == COT_OK ? check_health(flight->gpu) : status);
 }
 
@@ -99,6 +101,7 @@ static cot_status watch(void *arguments, const failure *earlier) {
   cot_status status = land(
       flight, earlier ? FAIL(earlier->status, "a call's stream had failed: %s", earlier->message) : COT_OK);
   atomic_fetch_sub(&flight->gpu->launched, 1);
+  if (atomic_load(&flight->gpu->closing)) bell_ring(&flight->gpu->changed);
   gpu_end_use(flight->gpu);
   return status;
 }
@@ -117,7 +120,7 @@ cot_status gpu_see_through(gpu_flight flight, cot_status launch, cot_stream *str
 
 cot_status gpu_settle(gpu_endpoint *gpu) {
   if (!gpu->last) return COT_OK;
-  return gpu_see_through((gpu_flight){gpu, GPU_ALL_RANKS, gpu->base.timeout, mark_retain(gpu->last), NULL, 0},
+  return gpu_see_through((gpu_flight){gpu, GPU_ALL_RANKS, gpu->call_timeout, mark_retain(gpu->last), NULL, 0},
                          COT_OK, NULL);
 }
 

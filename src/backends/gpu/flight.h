@@ -15,11 +15,16 @@ typedef struct {
 // A poll_check, given a waiter.
 cot_status gpu_check_waiter(void *waiter);
 
+// That check, and `timeout` or for 0 the communicator's. They borrow `waiter`.
+static inline poll_limits gpu_limits(gpu_waiter *waiter, double timeout) {
+  return (poll_limits){gpu_check_waiter, waiter, timeout, &waiter->gpu->base.timeout};
+}
+
 // Work that has just been launched.
 typedef struct {
   gpu_endpoint *gpu;
   int needed;
-  double timeout;
+  double timeout;  // 0 for the communicator's
   mark *end;
   // If the work is a wait that has to be given up, storing `release` at `signal` ends it.
   uint64_t *signal;

@@ -89,7 +89,6 @@ static nccl_result issue(gpu_endpoint *gpu, const collective *call, nccl_handle 
 static cot_status launch_as_given(gpu_endpoint *gpu, const collective *call, cu_stream queue) {
   nccl_session *session = &nccl_of(gpu)->collectives;
   TRY(session_enter(session, gpu));
-  atomic_store_explicit(&session->timeout, call->timeout, memory_order_relaxed);
   nccl_result result = issue(gpu, call, session->handle, queue);
   TRY(session_leave(session, session_finish(session, gpu, GPU_ALL_RANKS, result, "launch a collective")));
   return by_exchange(call->op) ? gpu_launch_local(gpu, call, queue) : COT_OK;

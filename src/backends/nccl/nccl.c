@@ -44,7 +44,8 @@ static cot_status move_message(nccl_endpoint *self, const transfer *request, mar
           : nccl.ncclRecv(request->buffer, request->bytes, NCCL_U8, peer, session->handle, queue);
   TRY(session_leave(session, session_finish(session, gpu, peer, result, "move a message")));
   TRY(mark_record(gpu->device, queue, end));
-  TRY(mark_wait(*end, check_message, &(gpu_waiter){.gpu = gpu, .needed = peer}, gpu->base.timeout));
+  gpu_waiter waiter = {.gpu = gpu, .needed = peer};
+  TRY(mark_wait(*end, (poll_limits){check_message, &waiter, 0, &gpu->base.timeout}));
   atomic_store(&session->in_flight, false);
   return gpu_status(gpu);
 }

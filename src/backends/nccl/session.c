@@ -14,13 +14,11 @@ static cot_status poll_call(void *subject, bool *done) {
 }
 
 // Success may mean only that the call has begun, as it does for set-up, a split and a window.
-static cot_status await(nccl_session *session, nccl_result result, const char *what, gpu_waiter *waiter,
-                        double timeout) {
+static cot_status await(nccl_session *session, nccl_result result, const char *what, poll_limits limits) {
   cot_status status = nccl_check(result, what);
-  if (status == COT_OK) {
-    status = poll_until(poll_call, &(pending_call){session->handle, what}, "NCCL is still in progress",
-                        waiter ? gpu_check_waiter : NULL, waiter, timeout);
-  }
+  if (status == COT_OK)
+    status =
+        poll_until(poll_call, &(pending_call){session->handle, what}, "NCCL is still in progress", limits);
   session->unsettled |= status != COT_OK;
   return status;
 }
@@ -44,7 +42,6 @@ bool session_enter_idle(nccl_session *session) {
 }
 
 cot_status session_leave(nccl_session *session, cot_status status) {
-  atomic_store_explicit(&session->timeout, 0, memory_order_relaxed);
   atomic_fetch_add(&session->turns, 1);
   pthread_mutex_unlock(&session->lock);
   return status;
@@ -52,8 +49,8 @@ cot_status session_leave(nccl_session *session, cot_status status) {
 
 cot_status session_finish(nccl_session *session, gpu_endpoint *gpu, int needed, nccl_result result,
                           const char *what) {
-  return await(session, result, what, &(gpu_waiter){.gpu = gpu, .needed = needed},
-               session_timeout(session, gpu));
+  gpu_waiter waiter = {.gpu = gpu, .needed = needed};
+  return await(session, result, what, gpu_limits(&waiter, needed == GPU_ALL_RANKS ? gpu->call_timeout : 0));
 }
 
 cot_status session_finish_child(nccl_session *session, gpu_endpoint *gpu, nccl_result result,
@@ -85,7 +82,8 @@ bool session_close(nccl_session *session, gpu_endpoint *gpu) {
   enum { FLUSH_SECONDS = 10 };
   if (!session->handle) return true;
   if (session->unsettled || endpoint_status(&gpu->base) != COT_OK) return false;
-  if (await(session, nccl.ncclCommFinalize(session->handle), "finish", NULL, FLUSH_SECONDS) != COT_OK)
+  if (await(session, nccl.ncclCommFinalize(session->handle), "finish",
+            (poll_limits){.timeout = FLUSH_SECONDS}) != COT_OK)
     return false;
   nccl.ncclCommDestroy(session->handle);
   session->handle = NULL;

@@ -14,7 +14,6 @@ typedef struct {
   bool unsettled;          // a call failed, or was given up while in progress
   atomic_bool in_flight;   // its user says that a kernel may be running
   _Atomic uint64_t turns;  // odd between session_enter and session_leave
-  _Atomic double timeout;  // of the call that is in it, if that has its own; otherwise 0
 } nccl_session;
 
 // These bracket calls on `handle`. The first fails instead if the endpoint has. The second returns `status`.
@@ -24,11 +23,6 @@ cot_status session_leave(nccl_session *session, cot_status status);
 // A session_enter that never waits, and ignores the endpoint's failure. Returns false, not having entered,
 // unless the communicator is idle and healthy, as it must be for a split or a shrink.
 bool session_enter_idle(nccl_session *session);
-
-static inline double session_timeout(const nccl_session *session, const gpu_endpoint *gpu) {
-  double own = atomic_load(&session->timeout);
-  return own > 0 ? own : endpoint_timeout(&gpu->base, NULL);
-}
 
 // Waits for the call that has just given `result`. Only then is its work on the stream. `needed` is as in a
 // gpu_waiter.

@@ -18,7 +18,7 @@ static cot_status inspect(nccl_endpoint *self) {
   self->stalled_seconds = stalled ? self->stalled_seconds + TICK_SECONDS : 0;
   if (!stalled && (!atomic_load(&gpu->captured) || atomic_load(&gpu->closing))) return COT_OK;
   TRY(gpu_check_waiter(&self->waiter));
-  double timeout = session_timeout(&self->collectives, gpu);
+  double timeout = endpoint_timeout(&gpu->base, &(collective){.timeout = gpu->call_timeout});
   if (self->stalled_seconds <= timeout) return COT_OK;
   return FAIL(COT_TIMEOUT, "timed out after %g s: a call has not returned from NCCL", timeout);
 }

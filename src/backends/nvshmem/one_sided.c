@@ -88,7 +88,7 @@ static cot_status wait_on_host(gpu_endpoint *gpu, const remote_access *access, c
   TRY(gpu_settle_stream(stream));
   gpu_waiter waiter = {.gpu = gpu, .needed = access->peer};
   return poll_until(poll_signal, &(signal_watch){gpu->device, access}, "a signal has not come",
-                    gpu_check_waiter, &waiter, gpu->base.timeout);
+                    gpu_limits(&waiter, 0));
 }
 
 static cot_status perform(gpu_endpoint *gpu, const remote_access *access) {
@@ -103,8 +103,7 @@ static cot_status perform(gpu_endpoint *gpu, const remote_access *access) {
   TRY(shmem_lock(gpu));
   cot_status status = launch_access(shmem_of(gpu), access, queue);
   pthread_mutex_unlock(&world.lock);
-  gpu_flight flight = {
-      .gpu = gpu, .needed = waits ? access->peer : GPU_ALL_RANKS, .timeout = gpu->base.timeout};
+  gpu_flight flight = {.gpu = gpu, .needed = waits ? access->peer : GPU_ALL_RANKS};
   if (waits) {
     cot_comparison comparison = access->comparison;
     flight.signal = access->signal;

@@ -25,8 +25,7 @@ static cot_status try_lock(void *subject, bool *done) {
 
 cot_status shmem_lock(gpu_endpoint *gpu) {
   gpu_waiter waiter = {.gpu = gpu, .needed = COT_NO_RANK};
-  return poll_until(try_lock, &world.lock, "another call is still inside NVSHMEM", gpu_check_waiter, &waiter,
-                    gpu->base.timeout);
+  return poll_until(try_lock, &world.lock, "another call is still inside NVSHMEM", gpu_limits(&waiter, 0));
 }
 
 cot_status shmem_claim(void) {
@@ -63,7 +62,7 @@ cot_status shmem_run_errand(gpu_endpoint *gpu, cot_status (*work)(void *), void 
   atomic_store(&errand.running, true);
   chore_start(run_errand, NULL);
   gpu_waiter waiter = {.gpu = gpu, .needed = GPU_ALL_RANKS};
-  cot_status status = poll_until(errand_over, NULL, what, gpu_check_waiter, &waiter, gpu->base.timeout);
+  cot_status status = poll_until(errand_over, NULL, what, gpu_limits(&waiter, 0));
   errand.given_up = status != COT_OK;
   return status;
 }

@@ -3,7 +3,6 @@
 #include "device/cuda/copy.h"
 
 #include <errno.h>
-#include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,7 +62,7 @@ static cot_status run_pipeline(const copy_part *part, const copy_lane *lane, mar
     mark **slot = &copied[step % CHUNKS];
     if (*slot) {
       size_t earlier = (step - CHUNKS) * CHUNK_BYTES;
-      TRY(mark_wait(*slot, NULL, NULL, INFINITY));
+      TRY(mark_wait(*slot, (poll_limits){0}));
       mark_release(*slot);
       *slot = NULL;
       if (part->method == TO_PAGEABLE)

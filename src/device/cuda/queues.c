@@ -1,7 +1,5 @@
 #include "device/cuda/queues.h"
 
-#include <math.h>
-
 #include "device/mark.h"
 
 static cot_status open_queue(cot_device *device, void **queue) {
@@ -80,7 +78,7 @@ const queue_ops cuda_queue_ops = {open_queue, check_queue, close_queue, ask_capt
 cot_status cuda_drain(cot_device *device, cu_stream queue) {
   mark *end;
   TRY(mark_record(device, queue, &end));
-  cot_status status = mark_wait(end, NULL, NULL, INFINITY);
+  cot_status status = mark_wait(end, (poll_limits){0});
   mark_release(end);
   return status;
 }

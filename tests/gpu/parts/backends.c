@@ -312,6 +312,58 @@ static void a_timeout_in_flight(job_rank *self) {
   end_stalled(self, &own, done, COT_TIMEOUT, "the GPU has not finished");
 }
 
+static void a_timeout_is_changed_in_flight(job_rank *self) {
+  own_stream own;
+  cot_event *done = launch_stalled(self, &own);
+  sleep_seconds(0.05);
+  if (self->rank == 0) require_ok(cot_comm_set_timeout(self->comm, 0.1));
+  end_stalled(self, &own, done, COT_TIMEOUT, "after 0.1 s: the GPU has not finished");
+}
+
+static void a_call_has_its_own_timeout(job_rank *self) {
+  join_rank(self);
+  if (self->rank == 0) {
+    require_ok(cot_comm_set_next_timeout(self->comm, 0.1));
+    require_status(cot_barrier(self->comm, NULL), COT_TIMEOUT, "after 0.1 s");
+    job_raise(self, 0);
+  }
+  job_await(self, 0, 1);
+}
+
+static void dawdle(void *held, cot_status status, const char *message) {
+  (void)status, (void)message;
+  while (atomic_load((atomic_bool *)held)) sleep_seconds(0.001);
+  sleep_seconds(0.1);
+}
+
+// Rank 1 waits for its own CUDA stream, as frameworks do, while a callback keeps Coterie from seeing that.
+static void destroyed_just_after_the_work(job_rank *self) {
+  join_rank(self);
+  own_stream own;
+  own_stream_open(&own, self->options.device);
+  int *value = gpu_memory(own.gpu, sizeof *value);
+  require_ok(cot_all_reduce(self->comm, value, value, 1, COT_S32, COT_SUM, NULL));
+  atomic_bool held = self->rank == 1;
+  cot_event *before;
+  own_stream_hold(&own);
+  require_ok(cot_stream_record(own.stream, &before));
+  require_ok(cot_event_on_done(before, dawdle, &held));
+  atomic_store(&own.held, false);
+  require_ok(cot_all_reduce(self->comm, value, value, 1, COT_S32, COT_SUM, own.stream));
+  require_ok(cuda_drain(own.gpu, own.native));
+  if (self->rank == 1) {
+    atomic_store(&held, false);
+    cot_comm_destroy(self->comm);
+    self->comm = NULL;
+    job_raise(self, 0);
+  }
+  job_await(self, 0, 1);
+  require_ok(cot_stream_synchronize(own.stream));
+  if (self->comm) require_ok(cot_comm_status(self->comm));
+  cot_event_release(before);
+  cot_stream_destroy(own.stream);
+}
+
 static void an_asynchronous_error(job_rank *self) {
   own_stream own;
   cot_event *done = launch_stalled(self, &own);
@@ -323,6 +375,9 @@ void check_nccl_faults(void) {
   RUN(a_death_in_flight, .size = 3, .killable = true, .argument = "nccl");
   RUN(an_abort_in_flight, .size = 2, .argument = "nccl");
   RUN(destroyed_in_flight, .size = 2, .argument = "nccl");
+  RUN(destroyed_just_after_the_work, .size = 2, .argument = "nccl");
+  RUN(a_call_has_its_own_timeout, .size = 2, .argument = "nccl");
+  RUN(a_timeout_is_changed_in_flight, .size = 2, .argument = "nccl");
   RUN(a_timeout_in_flight, .size = 2, .argument = "nccl", .timeout = on_doubles ? 1.5 : 20);
   if (!on_doubles) return;
   RUN(an_asynchronous_error, .size = 2, .argument = "nccl");

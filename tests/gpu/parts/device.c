@@ -94,7 +94,7 @@ static void streams_wait_without_the_host(job_rank *self) {
   // The GPU itself must be holding the second stream.
   mark *end;
   require_ok(mark_record(second.gpu, second.native, &end));
-  require_status(mark_wait(end, NULL, NULL, 0.05), COT_TIMEOUT, "");
+  require_status(mark_wait(end, (poll_limits){.timeout = 0.05}), COT_TIMEOUT, "");
   require(!cot_event_done(last) && !cot_event_done(early) && !cot_event_done(late));
   mark_release(end);
 

@@ -122,7 +122,7 @@ static void stick(job_rank *self, cot_status status, const char *words) {
 
 static void stuck_until_the_timeout(job_rank *self) {
   join_rank(self);
-  require_ok(cot_comm_set_timeout(self->comm, self->rank ? 60 : 0.3));
+  require_ok(cot_comm_set_next_timeout(self->comm, self->rank ? 60 : 0.3));
   stick(self, COT_TIMEOUT, "NCCL");
 }
 
