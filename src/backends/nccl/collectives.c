@@ -1,5 +1,7 @@
 #include "backends/nccl/collectives.h"
 
+#include <math.h>
+
 #include "backends/nccl/endpoint.h"
 
 typedef struct {
@@ -102,10 +104,8 @@ static bool misuses_windows(const collective *call, const gpu_agreement *agreeme
          (operation_has_root(call->op) && call->src != call->dst);
 }
 
-cot_status nccl_launch(gpu_endpoint *gpu, const collective *call, const gpu_agreement *agreement,
-                       cu_stream queue) {
-  // NCCL would refuse a single rank its average of f8.
-  if (gpu->size == 1) return gpu_launch_local(gpu, call, queue);
+static cot_status launch_with_peers(gpu_endpoint *gpu, const collective *call, const gpu_agreement *agreement,
+                                    cu_stream queue) {
   bool stray_window = misuses_windows(call, agreement);
   // A receive could overwrite what has yet to be sent.
   bool overwrites = agreement->in_place && by_exchange(call->op) && !operation_has_root(call->op);
@@ -121,4 +121,16 @@ cot_status nccl_launch(gpu_endpoint *gpu, const collective *call, const gpu_agre
   TRY(cuda_launch_copy(queue, scratch, call->src, spans.src));
   TRY(launch_as_given(gpu, &staged, queue));
   return cuda_launch_copy(queue, call->dst, staged.dst, spans.dst);
+}
+
+cot_status nccl_launch(gpu_endpoint *gpu, const collective *call, const gpu_agreement *agreement,
+                       cu_stream queue) {
+  // NCCL would refuse a single rank its average of f8.
+  if (gpu->size == 1) return gpu_launch_local(gpu, call, queue);
+  if (LIKELY(!agreement->captured) || isinf(endpoint_timeout(&gpu->base, call)))
+    return launch_with_peers(gpu, call, agreement, queue);
+  replay_flags *flags;
+  TRY(replays_begin(&nccl_of(gpu)->replays, gpu->device, queue, &flags));
+  TRY(launch_with_peers(gpu, call, agreement, queue));
+  return replays_end(flags, queue);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/gpu/regions.h"
+#include "backends/nccl/replays.h"
 #include "backends/nccl/session.h"
 
 // The communicators that a split has made for the endpoint with that key. Either may be NULL.
@@ -18,6 +19,7 @@ typedef struct nccl_endpoint {
   bool reduces_f8;  // on all ranks
   bool has_windows;
   region *windows;  // the newest
+  replay_pages replays;
 
   pthread_mutex_t offspring_lock;
   nccl_offspring offspring;  // until its endpoint takes it
@@ -29,7 +31,7 @@ typedef struct nccl_endpoint {
   // The watchdog's.
   struct nccl_endpoint *next;
   uint64_t turns_seen;
-  double stalled_seconds;
+  double call_stalled_seconds, replay_stalled_seconds;
   gpu_waiter waiter;
 } nccl_endpoint;
 

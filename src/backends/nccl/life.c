@@ -182,5 +182,7 @@ void nccl_close(gpu_endpoint *gpu) {
   if (self->offspring.owner) nccl.ncclCommAbort(self->offspring.owner);
   nccl_forget_windows(self);
   if (self->message_queue) cuda_queue_ops.close(gpu->device, self->message_queue);
-  if (self->token && !gpu->stuck) cuda_free(gpu->device, COT_SPACE_DEVICE, self->token);
+  if (gpu->stuck) return;
+  if (self->token) cuda_free(gpu->device, COT_SPACE_DEVICE, self->token);
+  replays_free(&self->replays, gpu->device);
 }

@@ -1,4 +1,4 @@
-// Making and ending an endpoint's two NCCL communicators: the gpu_library's functions of the same names.
+// Making and ending an endpoint's NCCL communicators: the gpu_library's functions of the same names.
 #pragma once
 
 #include "backends/nccl/endpoint.h"

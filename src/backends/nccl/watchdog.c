@@ -10,17 +10,25 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static nccl_endpoint *watched;
 static bool running;
 
+// Counting ticks leaves out the time for which the process was stopped.
+static cot_status tick(double *seconds, bool stalled, double timeout, const char *what) {
+  *seconds = stalled ? *seconds + TICK_SECONDS : 0;
+  return *seconds <= timeout ? COT_OK : FAIL(COT_TIMEOUT, "timed out after %g s: %s", timeout, what);
+}
+
 static cot_status inspect(nccl_endpoint *self) {
   gpu_endpoint *gpu = &self->gpu;
   uint64_t turns = atomic_load(&self->collectives.turns);
-  bool stalled = turns % 2 && turns == self->turns_seen;
+  bool in_call = turns % 2 && turns == self->turns_seen, in_replay = replays_stalled(&self->replays);
   self->turns_seen = turns;
-  self->stalled_seconds = stalled ? self->stalled_seconds + TICK_SECONDS : 0;
-  if (!stalled && (!atomic_load(&gpu->captured) || atomic_load(&gpu->closing))) return COT_OK;
-  TRY(gpu_check_waiter(&self->waiter));
-  double timeout = endpoint_timeout(&gpu->base, &(collective){.timeout = gpu->call_timeout});
-  if (self->stalled_seconds <= timeout) return COT_OK;
-  return FAIL(COT_TIMEOUT, "timed out after %g s: a call has not returned from NCCL", timeout);
+  // A graph that was captured with no timeout may be running unseen.
+  if (in_call || (atomic_load(&gpu->captured) && !atomic_load(&gpu->closing)))
+    TRY(gpu_check_waiter(&self->waiter));
+  TRY(tick(&self->call_stalled_seconds, in_call,
+           endpoint_timeout(&gpu->base, &(collective){.timeout = gpu->call_timeout}),
+           "a call has not returned from NCCL"));
+  return tick(&self->replay_stalled_seconds, in_replay, endpoint_timeout(&gpu->base, NULL),
+              "a collective in a CUDA graph has not finished; every rank must replay its graph");
 }
 
 static void *watch(void *unused) {

@@ -204,6 +204,9 @@ static void copy_kernel(void *arguments) {
                  atomic_load((_Atomic uint64_t *)(src ? src : job->src)));
   } else if (job->src) {
     memmove(dst ? dst : job->dst, src ? src : job->src, job->bytes);
+  } else if (job->bytes < 8) {  // the host may be polling these
+    _Atomic unsigned char *flags = double_memory(job->dst, job->bytes);
+    for (size_t i = 0; i < job->bytes; i++) atomic_store(&flags[i], (unsigned char)job->value);
   } else {
     memset(double_memory(job->dst, job->bytes), job->value, job->bytes);
   }

@@ -1,4 +1,6 @@
 // CUDA graphs: capturing our calls, and leaving other captures whole.
+#include <math.h>
+
 #include "gpu/parts/parts.h"
 
 static void begin_capture(const own_stream *own) {
@@ -90,12 +92,38 @@ static void calls_are_compared_at_capture(job_rank *self) {
 static void a_death_ends_a_replay(job_rank *self) {
   own_stream own;
   int *values = prepare(self, &own);
+  require_ok(cot_comm_set_next_timeout(self->comm, INFINITY));  // so that the replays are not seen
   begin_capture(&own);
   require_ok(cot_all_reduce(self->comm, values, values, 1, COT_S32, COT_SUM, own.stream));
   void *graph = end_capture(&own);
   if (self->rank == 1) job_die();
   for (int round = 0; round < 2; round++) replay(&own, graph);
   require_status(cot_comm_status(self->comm), COT_PEER_LOST, "rank 1");
+  finish(&own, graph);
+}
+
+// Replays that keep finishing, and a pause between them, may outlast the timeout. One that rank 1 leaves out
+// may not.
+static void a_replay_times_out(job_rank *self) {
+  own_stream own;
+  int *values = prepare(self, &own);
+  double timeout = on_doubles && !SANITIZED ? 0.4 : 1;
+  begin_capture(&own);
+  require_ok(cot_all_reduce(self->comm, values, values, 1, COT_S32, COT_SUM, own.stream));
+  void *graph = end_capture(&own);
+  require_ok(cot_comm_set_timeout(self->comm, timeout));
+  for (int round = 0; round < 15; round++) {
+    if (self->rank == 1) sleep_seconds(timeout / 10);
+    replay(&own, graph);
+  }
+  sleep_seconds(1.5 * timeout);
+  require_ok(cot_comm_status(self->comm));
+  job_raise(self, 0);
+  job_await(self, 0, self->size);
+  if (self->rank == 0) replay(&own, graph);
+  if (self->rank == 0) job_raise(self, 1);
+  job_await(self, 1, 1);
+  require_status(cot_comm_status(self->comm), COT_TIMEOUT, "on rank 0*a collective in a CUDA graph");
   finish(&own, graph);
 }
 
@@ -136,6 +164,7 @@ void check_graphs(void) {
   RUN(collectives_are_replayed, .size = 2, .argument = "nccl");
   RUN(calls_are_compared_at_capture, .size = 2, .argument = "nccl");
   RUN(a_death_ends_a_replay, .size = 2, .killable = true, .argument = "nccl");
+  RUN(a_replay_times_out, .size = 2, .argument = "nccl");
   RUN(nvshmem_is_not_captured, .size = 1, .argument = "nvshmem");
   RUN(another_capture_stays_whole, .size = 2, .argument = "nccl");
 }
