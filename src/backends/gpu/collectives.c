@@ -148,18 +148,19 @@ static cot_status launch_through_pinned(gpu_endpoint *gpu, const collective *cal
   return COT_OK;
 }
 
-// Gives the spans that lie in pageable memory.
+// Gives the spans that lie in pageable memory. The driver's answers are not kept for later calls, since an
+// address may be freed and then used for pageable memory.
 static cot_status check_buffers(gpu_endpoint *gpu, const collective *call, gpu_spans spans, gpu_spans *out) {
   extent src = {(uintptr_t)call->src, spans.src}, dst = {(uintptr_t)call->dst, spans.dst};
-  bool src_pageable = false, dst_pageable = false;
-  if (spans.src && !regions_place(gpu, call->src, spans.src))
-    TRY(cuda_check_buffer(gpu->device, "src", call->src, &src_pageable));
-  if (extents_overlap(src, dst)) {
-    dst_pageable = src_pageable;
-  } else if (spans.dst && !regions_place(gpu, call->dst, spans.dst)) {
-    TRY(cuda_check_buffer(gpu->device, "dst", call->dst, &dst_pageable));
+  cuda_buffer_place of_src = {0}, of_dst = {0};
+  if (spans.src && !regions_hold(gpu->device, call->src, spans.src))
+    TRY(cuda_check_buffer(gpu->device, "src", call->src, &of_src));
+  if (extents_overlap(src, dst) || extents_overlap(of_src.allocation, dst)) {
+    of_dst = of_src;
+  } else if (spans.dst && !regions_hold(gpu->device, call->dst, spans.dst)) {
+    TRY(cuda_check_buffer(gpu->device, "dst", call->dst, &of_dst));
   }
-  *out = (gpu_spans){src_pageable ? spans.src : 0, dst_pageable ? spans.dst : 0};
+  *out = (gpu_spans){of_src.pageable ? spans.src : 0, of_dst.pageable ? spans.dst : 0};
   return COT_OK;
 }
 

@@ -123,11 +123,12 @@ static cot_status post(parcel *self, transfer message, parcel_step *next) {
 static cot_status carry_payload(parcel *self) {
   gpu_endpoint *gpu = self->whole->gpu;
   transfer moved = *self->request;
-  bool receives = moved.direction == COT_RECV, pageable;
+  bool receives = moved.direction == COT_RECV;
+  cuda_buffer_place place;
   void *pinned = NULL;
   TRY(gpu_status(gpu));
-  TRY(cuda_check_buffer(gpu->device, receives ? "dst" : "src", moved.buffer, &pageable));
-  if (pageable) TRY(cuda_allocate(gpu->device, COT_SPACE_PINNED, moved.bytes, &pinned));
+  TRY(cuda_check_buffer(gpu->device, receives ? "dst" : "src", moved.buffer, &place));
+  if (place.pageable) TRY(cuda_allocate(gpu->device, COT_SPACE_PINNED, moved.bytes, &pinned));
   if (pinned) moved.buffer = receives ? pinned : memcpy(pinned, moved.buffer, moved.bytes);
   cot_status status = gpu->library->carry(gpu, &moved);
   if (pinned && receives && status == COT_OK) memcpy(self->request->buffer, pinned, moved.bytes);

@@ -32,15 +32,33 @@ void regions_close_scope(const void *scope) {
   process_unlock();
 }
 
+// Under process_lock.
+static const region *find(const void *memory, size_t bytes) {
+  const region *each = regions;
+  for (; each; each = each->next) {
+    size_t offset = (uintptr_t)memory - (uintptr_t)each->base;
+    if (offset <= each->bytes && bytes <= each->bytes - offset) break;
+  }
+  return each;
+}
+
+bool regions_hold(const cot_device *device, const void *memory, size_t bytes) {
+  if (!regions) return false;
+  process_lock();
+  const region *found = find(memory, bytes);
+  bool held = found && found->device == device;
+  process_unlock();
+  return held;
+}
+
 uint64_t regions_place(const gpu_endpoint *gpu, const void *memory, size_t bytes) {
   if (!regions) return 0;
   uint64_t place = 0;
   process_lock();
-  for (const region *each = regions; each && !place; each = each->next) {
-    size_t offset = (uintptr_t)memory - (uintptr_t)each->base;
-    if (each->scope == gpu->scope && offset <= each->bytes && bytes <= each->bytes - offset)
-      place = digest_add(digest_add(0, each->serial), offset) | UINT64_C(1) << 63;
-  }
+  const region *found = find(memory, bytes);
+  if (found && found->scope == gpu->scope)
+    place = digest_add(digest_add(0, found->serial), (uintptr_t)memory - (uintptr_t)found->base) | UINT64_C(1)
+                                                                                                       << 63;
   process_unlock();
   return place;
 }

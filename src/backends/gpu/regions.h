@@ -8,6 +8,7 @@ typedef struct region {
   const void *kind;   // an address of the backend's own
   const void *scope;  // NULL if no communicator knows it
   uint64_t serial;    // the same on all ranks, and different for each region of a scope
+  cot_device *device;
   char *base;
   size_t bytes;
 
@@ -24,6 +25,9 @@ region *regions_remove(const void *kind, const void *base);
 
 // Takes the regions out of a scope that is ending, since a later one may have its address.
 void regions_close_scope(const void *scope);
+
+// Whether all the bytes lie in one region on that device.
+bool regions_hold(const cot_device *device, const void *memory, size_t bytes);
 
 // A number over 1 that names the same place on every rank,
 // or 0 unless all the bytes lie in one region of the endpoint's scope.

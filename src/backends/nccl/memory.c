@@ -16,14 +16,13 @@ static const char kind;
 typedef struct {
   region region;
   atomic_size_t references;  // the caller's, and the window's
-  cot_device *device;
-  nccl_window window;  // NCCL may write it until it is aborted
+  nccl_window window;        // NCCL may write it until it is aborted
   unsigned generation;
 } allocation;
 
 static void discard(void *context) {
   allocation *self = context;
-  if (self->region.base && cuda_enter(self->device) == COT_OK) {
+  if (self->region.base && cuda_enter(self->region.device) == COT_OK) {
     nccl.ncclMemFree(self->region.base);
     IGNORE(cuda_leave(COT_OK));
   }
@@ -38,9 +37,8 @@ static void drop(allocation *self) {
 static cot_status obtain(cot_device *device, size_t bytes, allocation **out) {
   allocation *self = *out = malloc(sizeof *self);
   if (!self) return FAIL(COT_OUT_OF_MEMORY, "no memory to keep track of an allocation");
-  *self = (allocation){.region = {.kind = &kind, .bytes = bytes},
+  *self = (allocation){.region = {.kind = &kind, .device = device, .bytes = bytes},
                        .references = 1,
-                       .device = device,
                        .generation = process_generation};
   void *base = NULL;
   if (bytes > PTRDIFF_MAX || nccl.ncclMemAlloc(&base, round_up(bytes, WINDOW_ALIGNMENT)) != NCCL_OK)

@@ -53,8 +53,8 @@ static cot_status allocate(gpu_endpoint *gpu, const collective *call, region **f
   region *made = change.base ? *fresh : NULL;
   if (made) {
     *fresh = NULL;
-    *made =
-        (region){NULL, &heap, &world, ++heap.serial, change.base, call->bytes, heap.newest, .freed = true};
+    *made = (region){NULL,        &heap,       &world,      ++heap.serial, gpu->device,
+                     change.base, call->bytes, heap.newest, .freed = true};
     heap.newest = made;
   }
   failure_capture(refusal,

@@ -88,12 +88,14 @@ typedef struct {
   unsigned type;  // 0 for pageable memory
   unsigned managed;
   int ordinal;
+  cu_address start;
+  size_t bytes;
 } whereabouts;
 
 static cu_result look_up(const void *address, whereabouts *out) {
   *out = (whereabouts){0};
-  unsigned wanted[] = {CU_MEMORY_TYPE, CU_IS_MANAGED, CU_ORDINAL};
-  void *places[] = {&out->type, &out->managed, &out->ordinal};
+  unsigned wanted[] = {CU_MEMORY_TYPE, CU_IS_MANAGED, CU_ORDINAL, CU_RANGE_START, CU_RANGE_SIZE};
+  void *places[] = {&out->type, &out->managed, &out->ordinal, &out->start, &out->bytes};
   return cuda.cuPointerGetAttributes(LENGTH_OF(wanted), wanted, places, (cu_address)address);
 }
 
@@ -105,12 +107,14 @@ bool cuda_reaches(cot_device *device, const void *address) {
   return known;
 }
 
-cot_status cuda_check_buffer(cot_device *device, const char *name, const void *address, bool *pageable) {
+cot_status cuda_check_buffer(cot_device *device, const char *name, const void *address,
+                             cuda_buffer_place *out) {
   whereabouts found;
   TRY(cuda_check(look_up(address, &found), "ask where a buffer lies"));
-  *pageable = !found.type;
-  if (found.type != CU_DEVICE_MEMORY || found.managed || found.ordinal == cuda_of(device)->ordinal)
-    return COT_OK;
+  *out = (cuda_buffer_place){.pageable = !found.type};
+  if (found.type != CU_DEVICE_MEMORY || found.managed) return COT_OK;
+  out->allocation = (extent){found.start, found.bytes};
+  if (found.ordinal == cuda_of(device)->ordinal) return COT_OK;
   return FAIL(COT_INVALID_ARGUMENT, "%s is memory of cuda:%d, but the communicator is on %s", name,
               found.ordinal, device->name);
 }

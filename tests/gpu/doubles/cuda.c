@@ -313,6 +313,12 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
       case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         *(int *)data[i] = found.address ? found.gpu : CU_DEVICE_INVALID;
         break;
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        *(CUdeviceptr *)data[i] = (CUdeviceptr)found.address;
+        break;
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        *(size_t *)data[i] = found.bytes;
+        break;
       case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         *(bool *)data[i] = false;
         break;

@@ -48,20 +48,27 @@ static void the_steady_state(job_rank *self) {
   own_stream own, usual = {.gpu = self->options.device};
   own_stream_open(&own, usual.gpu);
   require_ok(cot_stream_wrap(usual.gpu, NULL, &usual.stream));
-  int *src = gpu_memory(own.gpu, sizeof *src), *dst = gpu_memory(own.gpu, sizeof *dst), *symmetric;
+  int *src = gpu_memory(own.gpu, 2 * sizeof *src), *dst = gpu_memory(own.gpu, sizeof *dst);
+  int *symmetric, *local;
+  require_ok(cot_alloc_local(own.gpu, sizeof *local, (void **)&local));
   require_ok(cot_alloc(self->comm, 2 * sizeof(int), (void **)&symmetric));
   require(allocations && threads);
   require(cuda.cuCtxSetCurrent(cuda_of(own.gpu)->context) == CU_OK);
   require_cost(self, &own, symmetric, symmetric + 1, 3);
   require_cost(self, &own, dst, dst, 4);
   require_cost(self, &usual, src, dst, 4);
+  require_cost(self, &own, src, src + 1, 4);
+  require_cost(self, &own, src, local, 4);
   require_cost(self, &own, src, dst, 5);
   cot_free(symmetric);
+  cot_free(local);
   cot_stream_destroy(own.stream);
   cot_stream_destroy(usual.stream);
 }
 
 void check_costs(void) {
+  next_job_with("DOUBLE_NCCL_VERSION", "21903");
+  RUN(the_steady_state, .size = 2, .argument = "nccl");
   next_job_with("DOUBLE_NCCL_VERSION", "22907");
   RUN(the_steady_state, .size = 2, .argument = "nccl");
 }
