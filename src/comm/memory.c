@@ -2,6 +2,7 @@
 
 #include "backends/nccl/memory.h"
 #include "comm/ordering.h"
+#include "transport/ucx/rma.h"
 
 cot_status cot_alloc(cot_comm *comm, size_t bytes, void **out) {
   if (out) *out = NULL;
@@ -22,6 +23,7 @@ cot_status cot_alloc_local(cot_device *device, size_t bytes, void **out) {
 
 void cot_free(void *memory) {
   for (const backend *const *each = backend_list; memory && *each; each++) {
-    if ((*each)->free(memory)) return;
+    if ((*each)->free(memory)) break;
   }
+  if (memory) rma_forget_memory(memory);
 }

@@ -13,6 +13,7 @@ def test_ucx_connects_again_and_loses_nothing(build):
         "LD_LIBRARY_PATH": str(build / "frameworks/openmpi/lib"),
         "UCX_MEM_EVENTS": "no",
         "COTERIE_TRANSPORT": "ucx",
+        "COTERIE_UCX_RMA": "1",
     }
     command = ["bash", ROOT / "tests/hosts/on_test_network", "chaos", "36", "5", "network"]
     result = subprocess.run(

@@ -50,6 +50,7 @@ static void constants_match(void **state) {
       {UCX_PRINT_SETTINGS, UCS_CONFIG_PRINT_CONFIG},
       {UCX_CONTEXT_FEATURES, UCP_PARAM_FIELD_FEATURES},
       {UCX_FEATURE_WAKEUP, UCP_FEATURE_WAKEUP},
+      {UCX_FEATURE_RMA, UCP_FEATURE_RMA},
       {UCX_FEATURE_AM, UCP_FEATURE_AM},
       {UCX_WORKER_THREAD_MODE, UCP_WORKER_PARAM_FIELD_THREAD_MODE},
       {UCX_THREAD_SERIALIZED, UCS_THREAD_MODE_SERIALIZED},
@@ -108,6 +109,14 @@ static void prototypes_match(void **state) {
   DECLARED(*(ucp_am_recv_data_nbx_callback_t)0, void, void *, ucs_status_t, size_t, void *);
   DECLARED(ucp_mem_map, ucs_status_t, ucp_context_h, const ucp_mem_map_params_t *, ucp_mem_h *);
   DECLARED(ucp_mem_unmap, ucs_status_t, ucp_context_h, ucp_mem_h);
+  DECLARED(ucp_rkey_pack, ucs_status_t, ucp_context_h, ucp_mem_h, void **, size_t *);
+  DECLARED(ucp_rkey_buffer_release, void, void *);
+  DECLARED(ucp_ep_rkey_unpack, ucs_status_t, ucp_ep_h, const void *, ucp_rkey_h *);
+  DECLARED(ucp_rkey_destroy, void, ucp_rkey_h);
+  DECLARED(ucp_put_nbx, void *, ucp_ep_h, const void *, size_t, uint64_t, ucp_rkey_h,
+           const ucp_request_param_t *);
+  DECLARED(ucp_get_nbx, void *, ucp_ep_h, void *, size_t, uint64_t, ucp_rkey_h, const ucp_request_param_t *);
+  DECLARED(ucp_ep_flush_nbx, void *, ucp_ep_h, const ucp_request_param_t *);
   DECLARED(ucp_request_free, void, void *);
   DECLARED(ucs_status_string, const char *, ucs_status_t);
   DECLARED(ucs_global_opts_set_value, ucs_status_t, const char *, const char *);

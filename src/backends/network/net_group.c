@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/cancel.h"
+#include "transport/ucx/rma.h"
 
 enum { NEWS_FORMED = 1, NEWS_ABANDONED = 2, NEWS_WANTED = 4 };
 
@@ -32,6 +33,7 @@ static packet_header news(const net_group *self, packet_kind kind) {
 // Set-up connects each rank to those 1, 2, 4... away, so news that all pass on gets round any few losses.
 static void tell_connected(net_group *self, packet_header header) {
   self->announced = true;
+  rma_close_windows(&self->context, 0);
   for (int rank = 0; rank < self->size; rank++) {
     const net_member *peer = &self->members[rank];
     if (rank != self->rank && peer->reported == MEMBER_PRESENT &&
@@ -280,7 +282,7 @@ void net_group_leave(net_group *self) {
 
 void net_group_free(net_group *self) {
   p2p_release(self->engine);
-  remote_free(self);
+  regions_free(self);
   plan_free(&self->call.plan);
   for (int rank = 0; rank < self->size; rank++) free(self->members[rank].ballot);
   free(self->members);

@@ -23,13 +23,16 @@ typedef enum {
   // stalls.c
   PACKET_PROBE,
   PACKET_POSITION,
-  // remote.c
+  // remote.c and regions.c
   PACKET_PUT,
   PACKET_SIGNAL,
   PACKET_GET,
   PACKET_GOT,
   PACKET_FLUSH,
   PACKET_FLUSHED,
+  PACKET_KEY_WANTED,
+  PACKET_KEY,
+  PACKET_KEY_GIVEN_UP,
 } packet_kind;
 
 typedef enum { MEMBER_PRESENT, MEMBER_LEFT, MEMBER_DEAD, MEMBER_UNREACHABLE } member_fate;
@@ -110,7 +113,7 @@ struct net_group {
 
   call_state call;
   struct stall_state *stalls;  // NULL until the first
-  fifo regions, requests;      // of remote.c
+  fifo regions, requests;      // of regions.c and remote.c
   uint32_t request_tickets;
   shrink_decision decision;
   atomic_bool survey_wanted;
@@ -254,16 +257,18 @@ void net_survey_note(net_group *self, int rank, const rank_position *position);
 
 void messages_prepare(net_group *self);
 
-// ---- remote.c: put, get and signals. The target's process does the copying, without its caller.
+// ---- regions.c
+
+// Takes the lock itself. Opens memory from the local endpoint's alloc to all ranks.
+cot_status regions_expose(net_group *self, uint64_t number, void *memory, size_t bytes);
+void regions_free(net_group *self);
+
+// ---- remote.c: put, get and signals. The target's caller has no part in them.
 
 cot_status remote_receive(net_group *self, int rank, const packet_header *header, const char *data);
 void remote_advance(net_group *self, bool *moved);
-void remote_free(net_group *self);
 
-// The rest take the lock themselves. This one opens memory from the local endpoint's alloc to all ranks.
-cot_status remote_expose(net_group *self, uint64_t number, void *memory, size_t bytes);
-
-// The addresses have been checked. A failure sticks.
+// The rest take the lock themselves. The addresses have been checked. A failure sticks.
 cot_status remote_run(net_group *self, const remote_access *access);
 
 // Waits until all that this rank has put, signalled or loosely sent has arrived.

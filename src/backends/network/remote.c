@@ -1,137 +1,97 @@
-// Put, get and signals on the network. A packet's words are a region, an offset in it, and a signal's value.
-#include <stdlib.h>
+// Put, get and signals on the network, as their caller sees them.
 #include <string.h>
 
-#include "backends/network/net_group.h"
+#include "backends/network/regions.h"
 #include "backends/signals.h"
 
-enum { MOST_ASKED_BYTES = 4 * PACKET_BYTES };
-enum { WORD_REGION, WORD_OFFSET, WORD_VALUE };
-
-// This rank's part of one cot_alloc, which peers name by the number of that call.
-typedef struct {
-  queue_node node;
-  uint64_t number;
-  char *base;
-  size_t bytes;
-  uint64_t allocation;  // as in mapping_parts, since another may come to lie at the same address
-} remote_region;
+enum { MOST_PIECES = 4, MOST_ASKED_BYTES = MOST_PIECES * PACKET_BYTES, RMA_FROM_BYTES = 64 << 10 };
 
 // A put or a get under way.
 typedef struct {
   queue_node node;
   const remote_access *access;
   packet_header place, signal;
-  size_t started, got;  // bytes
+  size_t offset;         // in the region
+  size_t started, done;  // bytes; a put in packets counts only the first
   bool signalled, over;
   uint64_t mark;
+
+  bool by_rma;
+  uint64_t after_flushes;
+  rma_operation *operations[MOST_PIECES];
 } remote_request;
-
-static remote_region *region_of(const queue_node *node) { return QUEUE_ITEM(node, remote_region, node); }
-
-// A reference that keeps the region mapped, or NULL if this rank has freed it.
-static mapping *pin(net_group *self, const remote_region *region) {
-  mapping *map = mapping_with_parts_at(region->base);
-  if (map && map->parts.allocation == region->allocation &&
-      mapping_holder(map, self->neighbours->group->rank))
-    return map;
-  mapping_release(map);
-  return NULL;
-}
-
-static void drop(net_group *self, remote_region *region) {
-  queue_remove(&self->regions, &region->node);
-  free(region);
-}
-
-void remote_free(net_group *self) {
-  while (self->regions.first) drop(self, region_of(self->regions.first));
-}
-
-cot_status remote_expose(net_group *self, uint64_t number, void *memory, size_t bytes) {
-  remote_region *region = malloc(sizeof *region);
-  if (!region) return FAIL(COT_OUT_OF_MEMORY, "no memory to record an allocation");
-  mapping *map = mapping_with_parts_at(memory);
-  *region =
-      (remote_region){.number = number, .base = memory, .bytes = bytes, .allocation = map->parts.allocation};
-  mapping_release(map);
-  network_lock();
-  for (queue_node *node = self->regions.first, *next; node; node = next) {
-    next = queue_next(&self->regions, node);
-    map = pin(self, region_of(node));
-    if (!map) drop(self, region_of(node));
-    mapping_release(map);
-  }
-  queue_push(&self->regions, &region->node);
-  network_unlock();
-  return COT_OK;
-}
-
-static packet_header name_place(const net_group *self, packet_kind kind, const void *address) {
-  for (const queue_node *node = self->regions.first; node; node = queue_next(&self->regions, node)) {
-    uint64_t offset = (uintptr_t)address - (uintptr_t)region_of(node)->base;
-    if (offset < region_of(node)->bytes)
-      return (packet_header){.frame.kind = kind, .words = {region_of(node)->number, offset}};
-  }
-  return (packet_header){.frame.kind = kind};
-}
-
-// NULL if the memory has been freed. Otherwise the caller releases `*pinned`.
-static char *find_place(net_group *self, const packet_header *header, size_t bytes, mapping **pinned) {
-  const queue_node *node = self->regions.first;
-  while (node && region_of(node)->number != header->words[WORD_REGION])
-    node = queue_next(&self->regions, node);
-  const remote_region *region = region_of(node);
-  uint64_t offset = header->words[WORD_OFFSET];
-  bool fits = region && offset <= region->bytes && bytes <= region->bytes - offset;
-  return fits && (*pinned = pin(self, region)) ? region->base + offset : NULL;
-}
-
-static cot_status answer_get(net_group *self, int rank, const packet_header *header, mapping **pinned) {
-  size_t bytes = header->frame.count;
-  const char *place = bytes <= PACKET_BYTES ? find_place(self, header, bytes, pinned) : NULL;
-  if (!place)
-    return FAIL(COT_INVALID_ARGUMENT, "rank %d gets from memory that rank %d has freed", rank, self->rank);
-  net_group_tell(self, rank,
-                 (frame_header){.bytes = (uint32_t)bytes, .kind = PACKET_GOT, .ticket = header->frame.ticket},
-                 place);
-  return COT_OK;
-}
 
 static void take_got(net_group *self, const frame_header *frame, const char *data) {
   for (queue_node *node = self->requests.first; node; node = queue_next(&self->requests, node)) {
     remote_request *get = QUEUE_ITEM(node, remote_request, node);
     if (get->place.frame.ticket != frame->ticket || get->access->kind != ACCESS_GET ||
-        frame->bytes > get->started - get->got)
+        frame->bytes > get->started - get->done)
       continue;
-    memcpy(get->access->dst + get->got, data, frame->bytes);
-    get->got += frame->bytes;
+    memcpy(get->access->dst + get->done, data, frame->bytes);
+    get->done += frame->bytes;
   }
-}
-
-static void take_signal(net_group *self, const packet_header *header, mapping **pinned) {
-  bool aligned = header->words[WORD_OFFSET] % sizeof(uint64_t) == 0;
-  _Atomic uint64_t *signal =
-      aligned ? (_Atomic uint64_t *)find_place(self, header, sizeof *signal, pinned) : NULL;
-  // These pair with the acquire in signal_value.
-  if (signal && header->frame.variant == COT_SIGNAL_SET)
-    atomic_store_explicit(signal, header->words[WORD_VALUE], memory_order_release);
-  if (signal && header->frame.variant == COT_SIGNAL_ADD)
-    atomic_fetch_add_explicit(signal, header->words[WORD_VALUE], memory_order_release);
 }
 
 cot_status remote_receive(net_group *self, int rank, const packet_header *header, const char *data) {
   packet_kind kind = header->frame.kind;
-  mapping *pinned = NULL;
-  cot_status status = kind == PACKET_GET ? answer_get(self, rank, header, &pinned) : COT_OK;
   if (kind == PACKET_GOT) take_got(self, &header->frame, data);
-  if (kind == PACKET_SIGNAL) take_signal(self, header, &pinned);
   if (kind == PACKET_FLUSH) net_group_tell(self, rank, (frame_header){.kind = PACKET_FLUSHED}, NULL);
   if (kind == PACKET_FLUSHED) self->members[rank].flushes_answered++;
-  char *place = kind == PACKET_PUT ? find_place(self, header, header->frame.bytes, &pinned) : NULL;
-  if (place) memcpy(place, data, header->frame.bytes);
-  mapping_release(pinned);
-  return status;
+  return regions_receive(self, rank, header, data);
+}
+
+static void ask_flush(net_group *self, int rank) {
+  self->members[rank].unflushed = false;
+  self->members[rank].flushes_asked++;
+  net_group_tell(self, rank, (frame_header){.kind = PACKET_FLUSH}, NULL);
+}
+
+// ---- Long puts and gets on an RDMA fabric. Signals always go as packets: UCX's atomics wake no sleeping
+// target, and after a broken connection nobody could tell whether an addition had been made.
+
+// The key, and the landing of earlier packets that a put or a get must not overtake, take one round trip.
+static void prepare_rma(net_group *self, remote_request *request) {
+  int rank = request->access->peer;
+  bool has_key = regions_key(self, rank, &request->place);
+  packet_header wanted = {.frame.kind = PACKET_KEY_WANTED, .words = {request->place.words[WORD_REGION]}};
+  if (!has_key) net_group_send(self, rank, wanted, NULL, SEND_COPY);
+  if (!has_key || self->members[rank].unflushed) ask_flush(self, rank);
+  request->after_flushes = self->members[rank].flushes_asked;
+  request->by_rma = true;
+}
+
+static rma_operation **operation_at(remote_request *request, size_t at) {
+  return &request->operations[at / PACKET_BYTES % MOST_PIECES];
+}
+
+static void release_operations(remote_request *request) {
+  for (size_t i = 0; i < MOST_PIECES; i++) rma_release(request->operations[i]);
+  memset(request->operations, 0, sizeof request->operations);
+}
+
+// Returns false if it cannot go on.
+static bool advance_rma(net_group *self, remote_request *request) {
+  const remote_access *access = request->access;
+  const net_member *peer = &self->members[access->peer];
+  bool puts = access->kind == ACCESS_PUT;
+  if (peer->reported == MEMBER_LEFT) return false;
+  if (peer->flushes_answered < request->after_flushes) return true;
+  for (size_t at = request->done; at < request->started; at += PACKET_BYTES) {
+    rma_operation **piece = operation_at(request, at);
+    rma_state state = *piece ? rma_test(*piece, puts ? NULL : access->dst + at) : RMA_DONE;
+    if (state == RMA_FAILED) return false;
+    if (state == RMA_PENDING) continue;
+    rma_release(*piece);
+    *piece = NULL;
+    if (at == request->done) request->done = min_size(at + PACKET_BYTES, access->bytes);
+  }
+  size_t at = request->started;
+  if (at == access->bytes || at - request->done == MOST_ASKED_BYTES) return true;
+  const rma_key *key = regions_key(self, access->peer, &request->place);
+  request->started = min_size(at + PACKET_BYTES, access->bytes);
+  return key && (*operation_at(request, at) =
+                     rma_start(self->context.net, peer->network_rank, key, request->offset + at,
+                               puts ? access->src + at : NULL, request->started - at));
 }
 
 // ---- Puts and gets.
@@ -140,16 +100,24 @@ cot_status remote_receive(net_group *self, int rank, const packet_header *header
 static bool advance_request(net_group *self, remote_request *request) {
   const remote_access *access = request->access;
   bool puts = access->kind == ACCESS_PUT;
+  if (request->by_rma && !advance_rma(self, request)) {
+    release_operations(request);
+    regions_give_up_key(self, access->peer, &request->place);
+    request->started = request->done;
+    request->by_rma = false;
+  }
+  if (request->by_rma && (request->done < access->bytes || !access->signal))
+    return request->done == access->bytes;
   if (request->started < access->bytes &&
-      (puts ? net_group_has_room(self, access->peer) : request->started - request->got < MOST_ASKED_BYTES)) {
+      (puts ? net_group_has_room(self, access->peer) : request->started - request->done < MOST_ASKED_BYTES)) {
     size_t bytes = request->place.frame.count = min_size(access->bytes - request->started, PACKET_BYTES);
     request->place.frame.bytes = puts ? (uint32_t)bytes : 0;
+    request->place.words[WORD_OFFSET] = request->offset + request->started;
     request->mark = net_group_send(self, access->peer, request->place,
                                    puts ? access->src + request->started : NULL, SEND_COPY);
-    request->place.words[WORD_OFFSET] += bytes;
     request->started += bytes;
   }
-  if (!puts) return request->got == access->bytes;
+  if (!puts) return request->done == access->bytes;
   if (request->started < access->bytes) return self->members[access->peer].reported == MEMBER_LEFT;
   if (access->signal && !request->signalled)
     request->mark = net_group_send(self, access->peer, request->signal, NULL, SEND_COPY);
@@ -163,9 +131,9 @@ void remote_advance(net_group *self, bool *moved) {
   for (queue_node *node = self->requests.first; node; node = queue_next(&self->requests, node)) {
     remote_request *request = QUEUE_ITEM(node, remote_request, node);
     if (request->over) continue;
-    size_t before = request->started;
+    size_t before = request->started + request->done;
     request->over = advance_request(self, request);
-    *moved |= request->over || request->started != before;
+    *moved |= request->over || request->started + request->done != before;
   }
 }
 
@@ -179,7 +147,7 @@ static int request_source(net_group *self, void *context) {
 
 static uint64_t request_progress(net_group *self, void *context) {
   const remote_request *request = context;
-  return (void)self, request->started + request->got;
+  return (void)self, request->started + request->done;
 }
 
 static cot_status request_check(net_group *self, void *context) {
@@ -205,11 +173,13 @@ static cot_status run_request(net_group *self, const remote_access *access) {
   network_lock();
   remote_request request = {
       .access = access,
-      .place = name_place(self, puts ? PACKET_PUT : PACKET_GET, puts ? access->dst : access->src),
-      .signal = name_place(self, PACKET_SIGNAL, access->signal)};
+      .place = regions_name_place(self, puts ? PACKET_PUT : PACKET_GET, puts ? access->dst : access->src),
+      .signal = regions_name_place(self, PACKET_SIGNAL, access->signal)};
   request.place.frame.ticket = self->request_tickets++;
   request.signal.frame.variant = (uint8_t)access->op;
   request.signal.words[WORD_VALUE] = access->value;
+  request.offset = request.place.words[WORD_OFFSET];
+  if (access->bytes >= RMA_FROM_BYTES && rma_enabled(self->context.net)) prepare_rma(self, &request);
   bool over = advance_request(self, &request);
   if (!over) {
     queue_push(&self->requests, &request.node);
@@ -220,6 +190,7 @@ static cot_status run_request(net_group *self, const remote_access *access) {
   cot_status status = net_await(self, &for_request, &request, NULL);
   network_lock();
   queue_remove(&self->requests, &request.node);
+  release_operations(&request);
   network_unlock();
   return status;
 }
@@ -255,11 +226,7 @@ cot_status remote_flush(net_group *self, const collective *limits) {
       .over = flush_over, .source = flush_source, .check = flush_check, .describe = flush_describe};
   network_lock();
   for (int rank = 0; rank < self->size; rank++) {
-    net_member *peer = &self->members[rank];
-    if (!peer->unflushed) continue;
-    peer->unflushed = false;
-    peer->flushes_asked++;
-    net_group_tell(self, rank, (frame_header){.kind = PACKET_FLUSH}, NULL);
+    if (self->members[rank].unflushed) ask_flush(self, rank);
   }
   bool over = flush_over(self, NULL);
   network_unlock();

@@ -93,7 +93,7 @@ static cot_status alloc(endpoint *base, const collective *call, void **out) {
   failure refusal = {.status = COT_OK};
   cot_status status = local->alloc(self->base.host, call, &memory);
   failure_capture(&refusal,
-                  memory ? remote_expose(&self->net, call->signature.number, memory, call->bytes) : status);
+                  memory ? regions_expose(&self->net, call->signature.number, memory, call->bytes) : status);
   if (status != COT_OK) status = endpoint_status(self->base.host);
   status = calls_end(&self->net, status == COT_OK ? agree(self, call, &refusal) : status);
   if (status == COT_OK) status = failure_raise(&refusal);

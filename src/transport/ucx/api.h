@@ -15,6 +15,7 @@ enum {
   UCX_LAST_ERROR = -100,  // a pointer from here up to -1 is an error in place of a request
   UCX_PRINT_SETTINGS = 1 << 0,
   UCX_CONTEXT_FEATURES = 1 << 0,
+  UCX_FEATURE_RMA = 1 << 1,
   UCX_FEATURE_WAKEUP = 1 << 4,
   UCX_FEATURE_AM = 1 << 6,
   UCX_WORKER_THREAD_MODE = 1 << 0,
@@ -124,6 +125,15 @@ typedef struct {
                                 const ucx_request_params *);
   ucx_status (*ucp_mem_map)(void *context, const ucx_map_params *, void **handle);
   ucx_status (*ucp_mem_unmap)(void *context, void *handle);
+  ucx_status (*ucp_rkey_pack)(void *context, void *handle, void **packed, size_t *bytes);
+  void (*ucp_rkey_buffer_release)(void *packed);
+  ucx_status (*ucp_ep_rkey_unpack)(void *ep, const void *packed, void **key);
+  void (*ucp_rkey_destroy)(void *key);
+  void *(*ucp_put_nbx)(void *ep, const void *data, size_t bytes, uint64_t address, void *key,
+                       const ucx_request_params *);
+  void *(*ucp_get_nbx)(void *ep, void *data, size_t bytes, uint64_t address, void *key,
+                       const ucx_request_params *);
+  void *(*ucp_ep_flush_nbx)(void *ep, const ucx_request_params *);
   void (*ucp_request_free)(void *request);
   const char *(*ucs_status_string)(ucx_status status);
   ucx_status (*ucs_global_opts_set_value)(const char *name, const char *value);
@@ -131,6 +141,10 @@ typedef struct {
 } ucx_functions;
 
 enum { UCX_MAJOR = 1, UCX_OLDEST_MINOR = 13 };
+
+static inline bool ucx_is_request(const void *result) {
+  return result && (uintptr_t)result < (uintptr_t)UCX_LAST_ERROR;
+}
 
 // Valid once ucx_load has succeeded.
 extern ucx_functions ucx;

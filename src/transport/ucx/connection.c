@@ -45,6 +45,7 @@ struct ucx_connection {
   network_peer *peer;  // NULL once it is closing
   ucx_worker *worker;
   void *endpoint;
+  uint64_t generation;                // how many endpoints it has had
   fifo waiting, posted, unconfirmed;  // before, during and after UCX's use of them
   fifo ahead;                         // messages that have overtaken earlier ones
   fifo fetching;                      // messages whose data is on its way by rendezvous
@@ -134,8 +135,6 @@ static void on_sent(void *request, ucx_status status, void *context) {
   if (request) ucx.ucp_request_free(request);
 }
 
-static bool is_request(const void *result) { return result && (uintptr_t)result < (uintptr_t)UCX_LAST_ERROR; }
-
 static void connect_endpoint(ucx_connection *self) {
   ucx_ep_params params = {.field_mask = UCX_EP_ADDRESS | UCX_EP_ERROR_MODE | UCX_EP_ERROR_HANDLER,
                           .address = network_card_of(self->peer->net, self->peer->rank) + 1,
@@ -143,8 +142,15 @@ static void connect_endpoint(ucx_connection *self) {
                           .err_handler = {on_error, self}};
   void *endpoint = NULL;
   ucx_status status = ucx.ucp_ep_create(self->worker->handle, &params, &endpoint);
+  self->generation++;
   if (status == UCX_OK) self->endpoint = endpoint;
   if (status != UCX_OK) on_error(self, NULL, status);
+}
+
+void *ucx_connection_endpoint(const network_peer *peer, uint64_t *generation) {
+  if (!peer->ucx || peer->ucx->error || peer->ended) return NULL;
+  *generation = peer->ucx->generation;
+  return peer->ucx->endpoint;
 }
 
 // Nothing goes before the watch has opened: the peer has then proved the secret, and its end will show.
@@ -171,7 +177,7 @@ static void resume(network_peer *peer) {
     ucx_worker_describe(self->worker, item->data, &params);
     void *result = ucx.ucp_am_send_nbx(self->endpoint, 0, &item->envelope, sizeof item->envelope, item->data,
                                        bytes, &params);
-    if (!is_request(result)) on_sent(NULL, (ucx_status)(intptr_t)result, item);
+    if (!ucx_is_request(result)) on_sent(NULL, (ucx_status)(intptr_t)result, item);
   }
   if (self->posted.first) network_rouse();
 }
@@ -286,7 +292,7 @@ static void fetch(ucx_message *item, void *descriptor) {
   ucx_worker_describe(self->worker, item->data, &params);
   queue_push(&self->fetching, &item->node);
   void *result = ucx.ucp_am_recv_data_nbx(self->worker->handle, descriptor, item->data, bytes, &params);
-  if (!is_request(result)) on_fetched(NULL, (ucx_status)(intptr_t)result, bytes, item);
+  if (!ucx_is_request(result)) on_fetched(NULL, (ucx_status)(intptr_t)result, bytes, item);
 }
 
 ucx_status ucx_on_message(void *worker, const void *header, size_t header_bytes, void *data, size_t bytes,
@@ -323,7 +329,7 @@ static double grace_seconds(const network_peer *peer) { return !peer->ucx || pee
 static void close_endpoint(ucx_connection *self) {
   ucx_request_params params = {.op_attr_mask = UCX_REQUEST_FLAGS, .flags = UCX_CLOSE_FORCE};
   void *result = self->endpoint ? ucx.ucp_ep_close_nbx(self->endpoint, &params) : NULL;
-  if (is_request(result)) ucx.ucp_request_free(result);
+  if (ucx_is_request(result)) ucx.ucp_request_free(result);
   self->endpoint = NULL;
 }
 

@@ -10,11 +10,16 @@
 
 #include "base/descriptor.h"
 #include "base/settings.h"
+#include "transport/ucx/rma.h"
 
 static fifo all_workers;
 static bool inherited;  // this is a forked child, which has UCX's state but not the thread that goes with it
 
 static ucx_worker *worker_of(const queue_node *node) { return QUEUE_ITEM(node, ucx_worker, node); }
+
+ucx_worker *ucx_worker_next(const ucx_worker *self) {
+  return worker_of(self ? queue_next(&all_workers, &self->node) : all_workers.first);
+}
 
 // That interface, and every InfiniBand or RoCE port.
 static void list_devices(const char *interface, text *out) {
@@ -86,7 +91,8 @@ static ucx_status start(ucx_worker *self) {
   ucx_status status = ucx.ucp_config_read(NULL, NULL, &config);
   if (status != UCX_OK) return status;
   configure(config, self->interface);
-  ucx_context_params features = {UCX_CONTEXT_FEATURES, UCX_FEATURE_AM | UCX_FEATURE_WAKEUP};
+  ucx_context_params features = {
+      UCX_CONTEXT_FEATURES, UCX_FEATURE_AM | UCX_FEATURE_WAKEUP | (self->uses_rma ? UCX_FEATURE_RMA : 0)};
   status = ucx.ucp_init_version(UCX_MAJOR, UCX_OLDEST_MINOR, &features, config, &self->context);
   ucx.ucp_config_release(config);
   ucx_worker_params mode = {UCX_WORKER_THREAD_MODE, UCX_THREAD_SERIALIZED};
@@ -112,9 +118,12 @@ cot_status ucx_worker_get(const char *interface, ucx_worker **out) {
     (*out = worker_of(node))->references++;
     return COT_OK;
   }
+  // Over TCP, UCX only emulates them, in more round trips than packets take.
+  int uses_rma = ucx_has_fabric();
+  if (setting_text("COTERIE_UCX_RMA")) TRY(setting_integer("COTERIE_UCX_RMA", 0, 1, &uses_rma));
   ucx_worker *self = malloc(sizeof *self);
   if (!self) return FAIL(COT_OUT_OF_MEMORY, "no memory for the network");
-  *self = (ucx_worker){.references = 1};
+  *self = (ucx_worker){.references = 1, .uses_rma = uses_rma};
   snprintf(self->interface, sizeof self->interface, "%s", interface);
   queue_push(&all_workers, &self->node);
   // UCX starts a thread, which accepts sockets, and should no more take the program's signals than ours do.
@@ -151,6 +160,7 @@ void ucx_worker_release(ucx_worker *self) {
   if (self->bulk_handle) ucx.ucp_mem_unmap(self->context, self->bulk_handle);
   if (self->context) ucx.ucp_cleanup(self->context);
   ucx_connections_forget(self);
+  rma_clear(self);
   pool_close(&self->bulk);
   descriptors_release_standard();
   queue_remove(&all_workers, &self->node);
@@ -197,8 +207,7 @@ void ucx_worker_describe(const ucx_worker *self, const void *data, ucx_request_p
 
 bool ucx_progress(void) {
   bool happened = false;
-  for (queue_node *node = all_workers.first; node; node = queue_next(&all_workers, node)) {
-    ucx_worker *self = worker_of(node);
+  for (ucx_worker *self = NULL; (self = ucx_worker_next(self));) {
     self->progressing = true;
     happened |= ucx.ucp_worker_progress(self->handle) > 0;
     self->progressing = false;
@@ -215,8 +224,7 @@ static double longest_sleep(void) {
 }
 
 double ucx_arm(int *descriptor) {
-  for (queue_node *node = all_workers.first; node; node = queue_next(&all_workers, node)) {
-    ucx_worker *self = worker_of(node);
+  for (ucx_worker *self = NULL; (self = ucx_worker_next(self));) {
     if (ucx.ucp_worker_arm(self->handle) != UCX_OK) return 0;
     *descriptor = self->descriptor;
   }

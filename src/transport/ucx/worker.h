@@ -23,12 +23,18 @@ typedef struct ucx_worker {
   bool progressing;   // inside UCX's callbacks, where endpoints are neither made nor closed
   fifo delayed;       // connections that have such work waiting
   fifo closing;       // connections without a peer, whose packets UCX still has
+  bool uses_rma;
+  fifo windows, operations;  // of rma.c
+  size_t window_count;
 } ucx_worker;
 
 // Gives a reference. `interface` is the only one to use for TCP, or is empty to let UCX choose.
 cot_status ucx_worker_get(const char *interface, ucx_worker **out);
 void ucx_worker_release(ucx_worker *self);
 const void *ucx_worker_address(const ucx_worker *self, uint32_t *bytes);
+
+// The process's first worker for NULL, and NULL after the last.
+ucx_worker *ucx_worker_next(const ucx_worker *self);
 
 // From this size on, UCX moves data without copying it, and so needs it registered.
 enum { UCX_BULK_BYTES = 8 << 10 };
@@ -53,7 +59,10 @@ void ucx_abandon(void);
 // Whether this host has an InfiniBand or RoCE port. Needs neither the lock nor UCX.
 bool ucx_has_fabric(void);
 
-// ---- connection.c, for the worker.
+// ---- connection.c
+
+// UCX's endpoint for that peer, or NULL unless it has one that works. A new one has another generation.
+void *ucx_connection_endpoint(const network_peer *peer, uint64_t *generation);
 
 ucx_status ucx_on_message(void *worker, const void *header, size_t header_bytes, void *data, size_t bytes,
                           const ucx_arrival *arrival);
