@@ -6,6 +6,7 @@
 
 static _Thread_local char last_error[TEXT_CAPACITY];
 static _Thread_local failure_facts last_facts;
+static _Thread_local bool last_located;
 _Thread_local error_guard *error_guard_innermost;
 
 const char *cot_last_error(void) { return last_error; }
@@ -40,6 +41,7 @@ void set_last_error(const char *format, ...) {
   }
   memcpy(last_error, message.chars, message.length + 1);
   last_facts = (failure_facts){0};
+  last_located = false;
 }
 
 void prefix_last_error(const char *format, ...) {
@@ -96,6 +98,7 @@ bool set_last_error_from_errno(int error, const char *format, ...) {
 
 void failure_capture(failure *out, cot_status status) {
   out->status = status;
+  out->located = status != COT_OK && last_located;
   out->facts = status == COT_OK ? (failure_facts){0} : last_facts;
   snprintf(out->message, sizeof out->message, "%s", status == COT_OK ? "" : last_error);
 }
@@ -104,6 +107,7 @@ cot_status failure_raise(const failure *kept) {
   if (kept->status == COT_OK) return COT_OK;
   set_last_error("%s", kept->message);
   last_facts = kept->facts;
+  last_located = kept->located;
   return kept->status;
 }
 

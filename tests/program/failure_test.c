@@ -58,10 +58,27 @@ static void fail_where_nobody_depends_on_it(job_rank *self) {
   rig_destroy(&test);
 }
 
+static cot_status quote_a_program(void *context, const cot_thunk_call *call) {
+  (void)context;
+  return call->device_id == 1 ? cot_fail(COT_SYSTEM_ERROR, "instruction set not found") : COT_OK;
+}
+
+static void fail_in_the_executors_words(job_rank *self) {
+  rig test = rig_create(self);
+  add(test.entry, THUNK(COT_THUNK_HOST, .name = "load", .function = quote_a_program));
+  require_ok(rig_start(&test));
+  job_raise(self, 0);
+  job_await(self, 0, self->size);
+  require_status(rig_run(&test), COT_SYSTEM_ERROR, "");
+  require(strcmp(cot_last_error(), "instruction load on device 1: instruction set not found") == 0);
+  rig_destroy(&test);
+}
+
 static void an_error_names_its_instruction_on_every_device(void **state) {
   (void)state;
   on_devices_both_ways(4, fail_in_a_host_thunk);
   on_devices(4, fail_where_nobody_depends_on_it, NULL);
+  on_devices(2, fail_in_the_executors_words, NULL);
 }
 
 static rig summing_in_halves(job_rank *self, int32_t *value) {
