@@ -27,7 +27,7 @@ typedef struct {
   int source, target;                // ranks in `comm`, or COT_NO_RANK
   int64_t executions;                // in this run
   cot_event *transfer;               // of a two-sided start
-  device_link *in, *out;             // one-sided
+  device_link *in, *out;             // one-sided; those of a permute's further operands follow
   uint64_t message;                  // the number on that link of the transfer under way
   void *scratch;
 } rendezvous;

@@ -16,7 +16,8 @@ static int compare_ends(const void *left, const void *right) {
   const link_end *a = left, *b = right;
   if (a->direction != b->direction) return a->direction < b->direction ? -1 : 1;
   if (a->peer != b->peer) return a->peer < b->peer ? -1 : 1;
-  return (a->channel > b->channel) - (a->channel < b->channel);
+  if (a->channel != b->channel) return a->channel < b->channel ? -1 : 1;
+  return (a->operand > b->operand) - (a->operand < b->operand);
 }
 
 static link_end end_of(const cot_executor *executor, const node *self, cot_direction direction) {
@@ -27,21 +28,29 @@ static link_end end_of(const cot_executor *executor, const node *self, cot_direc
       .channel = thunk_transfers(spec) ? spec->channel : -1 - (self->peers - executor->meetings)};
 }
 
+static bool is_argument(const cot_executor *executor, const cot_slice *slice) {
+  return executor->program->buffers.items[slice->buffer].role == COT_BUFFER_ARGUMENT;
+}
+
 // Sends and receives alike count at both ends, so that the two agree on the ring without talking.
-static cot_status list_needs(cot_executor *executor) {
-  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
-    if (!thunk_has_pairs(&each->thunk->spec)) continue;
-    cot_thunk_kind kind = each->thunk->spec.kind;
-    device_link need = {.slots = 1,
-                        .send = kind == COT_THUNK_RECV ? NULL : each,
-                        .receive = kind == COT_THUNK_SEND ? NULL : each,
-                        .uniform = true};
-    for (size_t i = 0; i < thunk_slice_count(&each->thunk->spec); i++)
-      need.slot_bytes = max_size(need.slot_bytes, round_up(node_shape(each, i)->bytes, CACHE_LINE));
-    for (cot_direction direction = COT_SEND; direction <= COT_RECV; direction++) {
-      need.own = end_of(executor, each, direction);
-      if (need.own.peer != COT_NO_RANK) TRY(LIST_APPEND(&executor->links, need));
-    }
+static cot_status list_needs(cot_executor *executor, const node *each, size_t operand) {
+  const cot_thunk *spec = &each->thunk->spec;
+  device_link need = {.slots = 1,
+                      .slot_bytes = round_up(node_shape(each, operand)->bytes, CACHE_LINE),
+                      .send = spec->kind == COT_THUNK_RECV ? NULL : each,
+                      .receive = spec->kind == COT_THUNK_SEND ? NULL : each,
+                      .uniform = true};
+  for (cot_direction direction = COT_SEND; direction <= COT_RECV; direction++) {
+    need.own = end_of(executor, each, direction);
+    need.own.operand = operand;
+    if (need.own.peer == COT_NO_RANK) continue;
+    void *mapped = NULL;
+    bool puts_argument =
+        executor->gpu && direction == COT_SEND && need.send && is_argument(executor, &spec->sources[operand]);
+    if (puts_argument)
+      TRY(cot_peer_address(executor->world, executor->symmetric_storage, (int)need.own.peer, &mapped));
+    need.staged = puts_argument && !mapped;
+    TRY(LIST_APPEND(&executor->links, need));
   }
   return COT_OK;
 }
@@ -63,6 +72,7 @@ static void merge_needs(cot_executor *executor) {
     device_link *whole = &links[count - 1];
     const cot_shape *known = shape_on(whole), *added = shape_on(&links[i]);
     whole->uniform &= known->dtype == added->dtype && known->bytes == added->bytes;
+    whole->staged |= links[i].staged;
     whole->slots++;
     whole->slot_bytes = max_size(whole->slot_bytes, links[i].slot_bytes);
     if (links[i].send) whole->send = links[i].send;
@@ -71,28 +81,37 @@ static void merge_needs(cot_executor *executor) {
   executor->links.count = count;
 }
 
-// A direct send waits for its receive to start. That holds up nothing if every device starts the receive
-// before it gets to the send, and a small send has to run ahead even so.
-static bool may_wait_for_receive(const device_link *in) {
-  if (!in->send || !in->receive) return false;
+// Whether a device starts the receive without waiting for the send, or for anything that comes after it. A
+// started send or receive holds up nothing until its done.
+static bool starts_regardless(const thunk *receive, const thunk *send) {
+  if (send->sequence != receive->sequence) return false;
+  for (size_t place = send->place; place < receive->place; place++) {
+    const cot_thunk *between = &send->sequence->thunks.items[place]->spec;
+    if (!thunk_transfers(between) || !thunk_starts(between)) return false;
+  }
+  return true;
+}
+
+// A direct send waits for its receive to start, so that must not depend on the send. A small send has to run
+// ahead even so.
+static bool may_wait_for_receive(const device_link *in, const cot_slice *dst) {
   const thunk *send = in->send->thunk, *receive = in->receive->thunk;
   if (send == receive) {
-    const cot_slice *src = &send->spec.sources[0], *dst = &send->spec.sources[1];
+    const cot_slice *src = &send->spec.sources[in->own.operand];
     extent from = {src->offset, src->shape->bytes}, to = {dst->offset, dst->shape->bytes};
-    return send->spec.source_count == 1 && (src->buffer != dst->buffer || !extents_overlap(from, to));
+    return src->buffer != dst->buffer || !extents_overlap(from, to);
   }
   const cot_pair *sent = in->send->peers->inward, *received = in->receive->peers->inward;
   return in->slots == 2 && in->uniform && in->slot_bytes > COT_EAGER_BYTES &&
-         send->sequence == receive->sequence && receive->place < send->place &&
-         send->spec.validation == receive->spec.validation && sent->first == received->first &&
-         sent->last == received->last;
+         starts_regardless(receive, send) && send->spec.validation == receive->spec.validation &&
+         sent->first == received->first && sent->last == received->last;
 }
 
 static size_t find_target(const cot_executor *executor, const device_link *in) {
-  if (!executor->symmetric_storage || !may_wait_for_receive(in)) return 0;
+  if (!executor->symmetric_storage || !in->send || !in->receive) return 0;
   const cot_thunk *spec = &in->receive->thunk->spec;
-  const cot_slice *dst = &spec->sources[spec->source_count];
-  if (executor->program->buffers.items[dst->buffer].role == COT_BUFFER_ARGUMENT) return 0;
+  const cot_slice *dst = &spec->sources[spec->source_count + in->own.operand];
+  if (is_argument(executor, dst) || !may_wait_for_receive(in, dst)) return 0;
   return 1 + (size_t)(executor->bases[dst->buffer] - executor->symmetric_storage) + dst->offset;
 }
 
@@ -115,7 +134,8 @@ static size_t lay_out(cot_executor *executor) {
     link->key = digest_add_ids(executor->run_id,
                                (int[]){sends ? self : peer, sends ? peer : self, (int)link->own.channel}, 3);
     link->own.offset = end;
-    end += signal_bytes(link) + (sends || link->target ? 0 : link->slots * link->slot_bytes);
+    bool has_ring = sends ? link->staged : !link->target;
+    end += signal_bytes(link) + (has_ring ? link->slots * link->slot_bytes : 0);
   }
   return end;
 }
@@ -128,7 +148,8 @@ static cot_status exchange_addresses(cot_executor *executor, link_end *table, si
   TRY(rendezvous_gather(executor, own, table, rows * sizeof *table));
   for (size_t i = 0; i < executor->links.count; i++) {
     device_link *link = &executor->links.items[i];
-    link_end wanted = {!link->own.direction, executor->flattened_id, link->own.channel, 0, 0};
+    link_end wanted = {
+        !link->own.direction, executor->flattened_id, link->own.channel, link->own.operand, 0, 0};
     const link_end *found =
         bsearch(&wanted, table + (size_t)link->own.peer * rows, rows, sizeof *table, compare_ends);
     if (!found) return FAIL(COT_MISMATCH, "rank %d has no address for a transfer", (int)link->own.peer);
@@ -145,7 +166,12 @@ static device_link *find_link(const cot_executor *executor, const node *self, co
 }
 
 cot_status links_set_up(cot_executor *executor) {
-  TRY(list_needs(executor));
+  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
+    const cot_thunk *spec = &each->thunk->spec;
+    for (size_t i = 0; thunk_has_pairs(spec) && i < max_size(spec->source_count, spec->destination_count);
+         i++)
+      TRY(list_needs(executor, each, i));
+  }
   merge_needs(executor);
   struct {
     uint64_t bytes, rows;
@@ -196,6 +222,11 @@ cot_status links_put(cot_executor *executor, const device_link *out, uint64_t me
   if (message >= ahead) {
     TRY(cot_signal_wait(executor->world, signal_at(executor, out->own.offset, out, message), COT_GE,
                         message - ahead + 1, target, executor->stream));
+  }
+  if (out->staged) {
+    char *stage = slot_at(executor, out->own.offset, out, message);
+    TRY(launch_copy(executor, stage, src, shape->bytes));
+    src = stage;
   }
   char *dst = out->target ? executor->symmetric_storage + out->target - 1
                           : slot_at(executor, out->peer_offset, out, message);

@@ -5,7 +5,8 @@
 // other's ends in a table of addresses, which the devices exchange once.
 //
 // On a GPU all of this is queued on a stream, and a link may be direct: it has no ring, the receiver's signal
-// says that its buffer is free, and the sender puts the message there.
+// says that its buffer is free, and the sender puts the message there. Beyond the GPU's reach NVSHMEM puts
+// only from symmetric memory, so an argument is staged there first.
 #pragma once
 
 #include <coterie/transfer.h>
@@ -16,7 +17,8 @@
 typedef struct {
   int64_t direction;  // a cot_direction, as the end's device sees it
   int64_t peer;
-  int64_t channel;  // negative for a permute, which has a link of its own
+  int64_t channel;  // negative for a permute, which has a link of its own for each operand
+  size_t operand;
   size_t offset;
   size_t target;  // at the receiver of a direct link: one more than its buffer's offset in the storage
 } link_end;
@@ -27,6 +29,7 @@ struct device_link {
   size_t target;               // the receiver's
   const node *send, *receive;  // some of the thunks that use it; a permute is both
   bool uniform;                // a message cannot have another type or size than its receive
+  bool staged;                 // the sender has a ring too, from which it puts
   size_t slots;
   size_t slot_bytes;
   uint64_t key;       // the same at both ends

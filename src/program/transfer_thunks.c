@@ -82,11 +82,11 @@ cot_status transfer_thunk_permute(cot_executor *executor, node *self) {
   size_t count = self->thunk->spec.source_count;
   for (size_t i = 0; i < count; i++) {
     const cot_shape *shape = node_shape(self, i);
-    if (peers->in) TRY(links_expect(executor, peers->in, peers->in->messages));
-    if (peers->out) TRY(links_put(executor, peers->out, peers->out->messages++, self->addresses[i], shape));
-    if (peers->in)
-      TRY(links_take(executor, peers->in, peers->in->messages++, self->addresses[count + i], shape));
-    if (!peers->in) node_clear(executor, self, count + i);
+    device_link *in = peers->in ? &peers->in[i] : NULL, *out = peers->out ? &peers->out[i] : NULL;
+    if (in) TRY(links_expect(executor, in, in->messages));
+    if (out) TRY(links_put(executor, out, out->messages++, self->addresses[i], shape));
+    if (in) TRY(links_take(executor, in, in->messages++, self->addresses[count + i], shape));
+    if (!in) node_clear(executor, self, count + i);
   }
   executor->lanes[self->thunk->spec.stream].balance += links_balance(peers->out) - links_balance(peers->in);
   return COT_OK;

@@ -1,7 +1,8 @@
 // What tests can do to the doubles. The double of libcuda exports these.
 //
 // The environment chooses the machine: DOUBLE_GPUS (up to 16), DOUBLE_NVSWITCH (0 or 1), DOUBLE_NCCL_VERSION
-// (such as 22907) and DOUBLE_NVSHMEM_MINOR. The versions are otherwise those of the headers.
+// (such as 22907) and DOUBLE_NVSHMEM_MINOR. The versions are otherwise those of the headers. With
+// DOUBLE_NVSHMEM_APART=1 no PE can map another's heap.
 #pragma once
 
 #include <stddef.h>

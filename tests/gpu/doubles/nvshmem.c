@@ -295,7 +295,8 @@ void nvshmem_free(void *memory) {
 }
 
 void *nvshmem_ptr(const void *address, int pe) {
-  if (pe != self && double_injected("a PE on another host")) return NULL;
+  if (pe != self && (double_setting("DOUBLE_NVSHMEM_APART", 0) || double_injected("a PE on another host")))
+    return NULL;
   return heaps[pe] + ((const char *)address - heaps[self]);
 }
 

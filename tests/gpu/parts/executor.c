@@ -90,39 +90,72 @@ static void starts_and_dones(job_rank *self) {
   close_bench(&on);
 }
 
-// Two ranks swap their arguments, and this counts the bytes that the GPU copied besides the puts.
-static void swap(job_rank *self, size_t count, bool permutes, size_t extra_copies) {
-  static const cot_pair pairs[] = {{0, 1, 0, 0}, {1, 0, 0, 0}};
-  bench on;
-  open_bench(self, &on, count);
-  cot_thunk transfer = {
-      .kind = COT_THUNK_PERMUTE, .pairs = pairs, .pair_count = 2, .stream = COT_STREAM_P2P0};
-  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.given, &on.spare[0]);
-  if (permutes) {
-    add_done(&on, add(&on, transfer, &on.spare[0], &on.spare[1]));
-  } else {
-    transfer.kind = COT_THUNK_RECV;
-    size_t receive = add(&on, transfer, NULL, &on.spare[1]);
-    transfer.kind = COT_THUNK_SEND;
-    add_done(&on, add(&on, transfer, &on.spare[0], NULL));
-    add_done(&on, receive);
-  }
-  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.spare[1], &on.given);
-  create_executor(self, &on);
+static const cot_pair swap_pairs[] = {{0, 1, 0, 0}, {1, 0, 0, 0}};
+
+static cot_thunk swapping(cot_thunk_kind kind) {
+  return (cot_thunk){.kind = kind, .pairs = swap_pairs, .pair_count = 2, .stream = COT_STREAM_P2P0};
+}
+
+// Runs a program in which two ranks swap their arguments, and counts how often the GPU moved that many bytes.
+static void require_swap(job_rank *self, bench *on, size_t count, size_t puts, size_t copies) {
+  create_executor(self, on);
   size_t put = on_doubles ? counted(DOUBLE_PUT_BYTES) : 0,
          copied = on_doubles ? counted(DOUBLE_COPIED_BYTES) : 0;
   bool on_streams = strcmp(self->argument, "nvshmem") == 0 && gpu_count > 1;
-  require(run_behind_a_hold(&on, 7 + self->rank, on_streams) == 8 - self->rank);
+  require(run_behind_a_hold(on, 7 + self->rank, on_streams) == 8 - self->rank);
   size_t bytes = RUNS * count * sizeof(int);
   if (on_doubles && on_streams)
-    require(counted(DOUBLE_PUT_BYTES) - put == bytes &&
-            (counted(DOUBLE_COPIED_BYTES) - copied) / bytes == 2 + extra_copies);
-  close_bench(&on);
+    require(counted(DOUBLE_PUT_BYTES) - put == puts * bytes &&
+            (counted(DOUBLE_COPIED_BYTES) - copied) / bytes == copies);
+  close_bench(on);
 }
 
-static void a_large_send_is_one_put(job_rank *self) { swap(self, LARGE, false, 0); }
-static void a_small_send_goes_through_a_ring(job_rank *self) { swap(self, 64, false, 1); }
-static void a_permute_is_one_put(job_rank *self) { swap(self, 64, true, 0); }
+typedef enum { RECEIVE_FIRST, SEND_FIRST, SEND_DONE_FIRST } swap_order;
+
+static void swap_by_send(job_rank *self, size_t count, swap_order order, size_t extra_copies) {
+  bench on;
+  open_bench(self, &on, count);
+  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.given, &on.spare[0]);
+  size_t receive = order == RECEIVE_FIRST ? add(&on, swapping(COT_THUNK_RECV), NULL, &on.spare[1]) : 0;
+  size_t send = add(&on, swapping(COT_THUNK_SEND), &on.spare[0], NULL);
+  if (order == SEND_FIRST) receive = add(&on, swapping(COT_THUNK_RECV), NULL, &on.spare[1]);
+  add_done(&on, send);
+  if (order == SEND_DONE_FIRST) receive = add(&on, swapping(COT_THUNK_RECV), NULL, &on.spare[1]);
+  add_done(&on, receive);
+  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.spare[1], &on.given);
+  require_swap(self, &on, count, 1, 2 + extra_copies);
+}
+
+static void a_large_send_is_one_put(job_rank *self) { swap_by_send(self, LARGE, RECEIVE_FIRST, 0); }
+static void a_send_may_start_first(job_rank *self) { swap_by_send(self, LARGE, SEND_FIRST, 0); }
+static void a_send_that_must_end_first_has_a_ring(job_rank *self) {
+  swap_by_send(self, LARGE, SEND_DONE_FIRST, 1);
+}
+static void a_small_send_has_a_ring(job_rank *self) { swap_by_send(self, 64, RECEIVE_FIRST, 1); }
+
+// The second operand is swapped in place, and so needs a ring.
+static void a_permute_is_one_put_an_operand(job_rank *self) {
+  bench on;
+  open_bench(self, &on, 64);
+  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.given, &on.spare[0]);
+  cot_thunk permute = swapping(COT_THUNK_PERMUTE);
+  permute.sources = (cot_slice[]){on.spare[0], on.spare[0]};
+  permute.destinations = (cot_slice[]){on.spare[1], on.spare[0]};
+  permute.source_count = permute.destination_count = 2;
+  size_t start;
+  require_ok(cot_sequence_add(cot_program_entry(on.program), &permute, &start));
+  add_done(&on, start);
+  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.spare[1], &on.given);
+  require_swap(self, &on, 64, 2, 3);
+}
+
+static void an_argument_is_put_to_another_host(job_rank *self) {
+  bench on;
+  open_bench(self, &on, 64);
+  add_done(&on, add(&on, swapping(COT_THUNK_PERMUTE), &on.given, &on.spare[1]));
+  add(&on, (cot_thunk){.kind = COT_THUNK_COPY}, &on.spare[1], &on.given);
+  require_swap(self, &on, 64, 1, 2);
+}
 
 static void a_failure_names_its_thunk(job_rank *self) {
   bench on;
@@ -147,7 +180,11 @@ void check_executor(void) {
   RUN(starts_and_dones, .size = 2, .hosts = "ab", .argument = "nccl");
   if (gpu_count > 1) RUN(starts_and_dones, .size = 2, .argument = "nvshmem");
   RUN(a_large_send_is_one_put, .size = 2, .argument = "nvshmem");
-  RUN(a_small_send_goes_through_a_ring, .size = 2, .argument = "nvshmem");
-  RUN(a_permute_is_one_put, .size = 2, .argument = "nvshmem");
+  RUN(a_send_may_start_first, .size = 2, .argument = "nvshmem");
+  RUN(a_send_that_must_end_first_has_a_ring, .size = 2, .argument = "nvshmem");
+  RUN(a_small_send_has_a_ring, .size = 2, .argument = "nvshmem");
+  RUN(a_permute_is_one_put_an_operand, .size = 2, .argument = "nvshmem");
+  next_job_with("DOUBLE_NVSHMEM_APART", "1");
+  RUN(an_argument_is_put_to_another_host, .size = 2, .argument = "nvshmem");
   RUN(a_failure_names_its_thunk, .size = 2, .killable = true, .argument = "nccl");
 }
