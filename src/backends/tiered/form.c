@@ -25,6 +25,8 @@ static cot_status lay_out(tiered_endpoint *self, const uint64_t *places, int siz
       self->ordered &= rank == placed;
       self->order[placed++] = rank;
     }
+    if (host == 0 || placed - self->firsts[host] < self->fewest_ranks)
+      self->fewest_ranks = placed - self->firsts[host];
   }
   return COT_OK;
 }

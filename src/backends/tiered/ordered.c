@@ -109,7 +109,9 @@ static cot_status reduce_scatter(tiered_endpoint *self, collective *call) {
 cot_status tiered_reduce_in_order(tiered_endpoint *self, const collective *given) {
   collective copy = *given;
   collective *call = &copy;
-  if (call->op == OP_REDUCE_SCATTER) return reduce_scatter(self, call);
-  if (call->bytes <= GATHERED_BYTES / (size_t)self->net.size) return gather_and_fold(self, call);
-  return tiered_chains(self, call) ? tiered_reduce_along_hosts(self, call) : reduce_by_slices(self, call);
+  bool scatters = call->op == OP_REDUCE_SCATTER;
+  if (call->bytes <= GATHERED_BYTES / (size_t)self->net.size)
+    return scatters ? reduce_scatter(self, call) : gather_and_fold(self, call);
+  if (tiered_chains(self, call)) return tiered_reduce_along_hosts(self, call);
+  return scatters ? reduce_scatter(self, call) : reduce_by_slices(self, call);
 }

@@ -1,9 +1,11 @@
 // A collective in stages: within each host, then between one leader of each, then within each host again.
-// Long calls go in chunks, so that the network carries one while the hosts work on its neighbours.
+// Long calls go in rounds of chunks, each chunk with leaders of its own, so that several ranks of a host
+// share the sending. The network carries one round while the hosts work on its neighbours.
 #include <string.h>
 
 #include "backends/tiered/tiered.h"
 
+enum { MOST_LEADERS = 8 };  // on one host
 enum { CHUNK_BYTES = 1 << 20, LEAST_BLOCK_CHUNK_BYTES = 4 << 10 };
 enum { SHARED_BYTES = 16 << 10 };  // an all-to-all whose inputs make no more than this goes as an all-gather
 
@@ -11,9 +13,10 @@ typedef struct {
   tiered_endpoint *self;
   const collective *call;
   participants leaders;
-  bool leader;
-  int local_leader;
   size_t chunk;  // of each block
+  size_t chunks;
+  size_t width;  // chunks in a round
+  size_t turn;   // this rank leads that chunk of each round, if there is one
   bool opened;   // the ranks of this host have compared calls
 } staged_call;
 
@@ -21,16 +24,21 @@ static cot_status await_network(tiered_endpoint *self, const collective *call, u
   return calls_await(&self->net, &(collective){.timeout = call->timeout, .stage = stage}, NULL);
 }
 
-static cot_status within_host(staged_call *line, operation op, const char *src, char *dst, size_t bytes) {
+static cot_status within_host(staged_call *line, operation op, int root, const char *src, char *dst,
+                              size_t bytes) {
   collective part = *line->call;
   part.op = op;
-  part.root = line->local_leader;
-  part.src = line->leader || (op != OP_BROADCAST && op != OP_SCATTER) ? src : NULL;
-  part.dst = line->leader || (op != OP_REDUCE && op != OP_GATHER) ? dst : NULL;
+  part.root = tiered_local_rank(line->self, root);
+  part.src = root == line->self->net.rank || (op != OP_BROADCAST && op != OP_SCATTER) ? src : NULL;
+  part.dst = root == line->self->net.rank || (op != OP_REDUCE && op != OP_GATHER) ? dst : NULL;
   part.bytes = bytes;
   part.stage = line->opened ? 2 : line->call->stage;
   line->opened = true;
   return line->self->base.host->backend->run(line->self->base.host, &part);
+}
+
+static cot_status host_barrier(staged_call *line) {
+  return within_host(line, OP_BARRIER, line->self->net.rank, NULL, NULL, 0);
 }
 
 static cot_status launch(tiered_endpoint *self, const participants *group, const collective *call) {
@@ -53,6 +61,7 @@ typedef struct {
   size_t at, bytes;  // in each block
   char *buffer;      // where leaders work on it; blocks lie host by host
   char *own_blocks;  // those of this host
+  int leader;        // on this host
 } chunk;
 
 static bool has_blocks(operation op) { return op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER; }
@@ -66,14 +75,26 @@ static size_t staged_bytes(const staged_call *line) {
   return line->chunk * (has_blocks(line->call->op) ? (size_t)line->self->net.size : 1);
 }
 
+// A root leads the first chunk of each round.
+static int leader_of(const staged_call *line, int host, size_t turn) {
+  const tiered_endpoint *self = line->self;
+  int root = line->call->root;
+  bool rooted = operation_has_root(line->call->op) && self->hosts[root] == host;
+  int place = (int)turn + (rooted ? tiered_local_rank(self, root) : 0);
+  return self->order[self->firsts[host] + place % (self->firsts[host + 1] - self->firsts[host])];
+}
+
 static chunk chunk_at(const staged_call *line, size_t index) {
   const collective *call = line->call;
   chunk part = {.at = index * line->chunk, .bytes = min_size(line->chunk, call->bytes - index * line->chunk)};
   bool staged = call->op == OP_REDUCE || call->op == OP_REDUCE_SCATTER ||
                 (call->op == OP_ALL_GATHER && !laid_out(line));
   if (call->op == OP_REDUCE && call->root == line->self->net.rank) staged = false;
+  part.leader = leader_of(line, line->leaders.own, index % line->width);
+  // A leader's chunks alternate between two buffers, and the others pass through a third.
+  size_t buffer = part.leader == line->self->net.rank ? index / line->width % 2 : 2;
   if (part.bytes)
-    part.buffer = staged ? line->self->staging.base + index % 2 * staged_bytes(line) : call->dst + part.at;
+    part.buffer = staged ? line->self->staging.base + buffer * staged_bytes(line) : call->dst + part.at;
   if (part.bytes && has_blocks(call->op))
     part.own_blocks = part.buffer + (size_t)line->leaders.firsts[line->leaders.own] * part.bytes;
   return part;
@@ -87,14 +108,19 @@ static cot_status before_network(staged_call *line, chunk part) {
   const collective *call = line->call;
   size_t size = (size_t)line->self->net.size;
   if (!part.bytes || (call->op == OP_BROADCAST && !has_root(line)))
-    return line->opened ? COT_OK : within_host(line, OP_BARRIER, NULL, NULL, 0);
-  const char *src = call->op != OP_BROADCAST || line->leader ? call->src + part.at : NULL;
-  if (call->op == OP_BROADCAST) return within_host(line, OP_BROADCAST, src, part.buffer, part.bytes);
-  if (call->op == OP_ALL_GATHER) return within_host(line, OP_GATHER, src, part.own_blocks, part.bytes);
-  if (call->op != OP_REDUCE_SCATTER) return within_host(line, OP_REDUCE, src, part.buffer, part.bytes);
+    return line->opened ? COT_OK : host_barrier(line);
+  const char *src =
+      call->op != OP_BROADCAST || call->root == line->self->net.rank ? call->src + part.at : NULL;
+  if (call->op == OP_BROADCAST)
+    return within_host(line, OP_BROADCAST, call->root, src, part.buffer, part.bytes);
+  if (call->op == OP_ALL_GATHER)
+    return within_host(line, OP_GATHER, part.leader, src, part.own_blocks, part.bytes);
+  if (call->op != OP_REDUCE_SCATTER)
+    return within_host(line, OP_REDUCE, part.leader, src, part.buffer, part.bytes);
   for (size_t i = 0; !laid_out(line) && i < size; i++)
     memcpy(part.buffer + i * part.bytes, src + (size_t)line->self->order[i] * call->bytes, part.bytes);
-  return within_host(line, OP_REDUCE, laid_out(line) ? src : part.buffer, part.buffer, size * part.bytes);
+  return within_host(line, OP_REDUCE, part.leader, laid_out(line) ? src : part.buffer, part.buffer,
+                     size * part.bytes);
 }
 
 static cot_status start_network(staged_call *line, chunk part) {
@@ -109,21 +135,30 @@ static cot_status start_network(staged_call *line, chunk part) {
 static cot_status after_network(staged_call *line, chunk part) {
   const collective *call = line->call;
   size_t size = (size_t)line->self->net.size;
-  if (!part.bytes) return within_host(line, OP_BARRIER, NULL, NULL, 0);
+  if (!part.bytes) return host_barrier(line);
   if (call->op == OP_REDUCE || (call->op == OP_BROADCAST && has_root(line))) return COT_OK;
   if (call->op == OP_REDUCE_SCATTER)
-    return within_host(line, OP_SCATTER, part.own_blocks, call->dst + part.at, part.bytes);
-  if (call->op != OP_ALL_GATHER) return within_host(line, OP_BROADCAST, part.buffer, part.buffer, part.bytes);
-  TRY(within_host(line, OP_BROADCAST, part.buffer, part.buffer, size * part.bytes));
+    return within_host(line, OP_SCATTER, part.leader, part.own_blocks, call->dst + part.at, part.bytes);
+  if (call->op != OP_ALL_GATHER)
+    return within_host(line, OP_BROADCAST, part.leader, part.buffer, part.buffer, part.bytes);
+  TRY(within_host(line, OP_BROADCAST, part.leader, part.buffer, part.buffer, size * part.bytes));
   for (size_t i = 0; !laid_out(line) && i < size; i++)
     memcpy(call->dst + (size_t)line->self->order[i] * call->bytes + part.at, part.buffer + i * part.bytes,
            part.bytes);
   return COT_OK;
 }
 
-static cot_status beside_network(staged_call *line, size_t index, size_t chunks) {
-  if (index > 0) TRY(after_network(line, chunk_at(line, index - 1)));
-  return index + 1 < chunks ? before_network(line, chunk_at(line, index + 1)) : COT_OK;
+// Runs a stage on each chunk of the round that starts with `first`.
+static cot_status for_round(staged_call *line, size_t first,
+                            cot_status (*stage)(staged_call *line, chunk part)) {
+  for (size_t index = first; index < min_size(first + line->width, line->chunks); index++)
+    TRY(stage(line, chunk_at(line, index)));
+  return COT_OK;
+}
+
+static cot_status beside_network(staged_call *line, size_t first) {
+  if (first > 0) TRY(for_round(line, first - line->width, after_network));
+  return for_round(line, first + line->width, before_network);
 }
 
 static void delegate(bool begin) {
@@ -132,33 +167,40 @@ static void delegate(bool begin) {
   network_unlock();
 }
 
-static cot_status through_leaders(staged_call *line) {
+static cot_status divide(staged_call *line) {
   tiered_endpoint *self = line->self;
   const collective *call = line->call;
-  for (int host = 0; host < self->host_count; host++) self->leaders[host] = self->order[self->firsts[host]];
-  if (operation_has_root(call->op)) self->leaders[self->hosts[call->root]] = call->root;
-  line->leaders = (participants){self->host_count, self->hosts[self->net.rank], self->leaders, self->firsts};
-  line->leader = self->leaders[line->leaders.own] == self->net.rank;
-  line->local_leader = tiered_local_rank(self, self->leaders[line->leaders.own]);
   size_t block_chunk =
       round_up(max_size(CHUNK_BYTES / (size_t)self->net.size, LEAST_BLOCK_CHUNK_BYTES), CACHE_LINE);
   line->chunk = has_blocks(call->op) ? block_chunk : CHUNK_BYTES;
-  if (has_blocks(call->op) || call->op == OP_REDUCE)
-    TRY(workspace_reserve(&self->staging, 2 * staged_bytes(line)));
+  line->chunks = max_size(1, divide_up(call->bytes, line->chunk));
+  // The root of a reduce has to take in all chunks anyway.
+  line->width =
+      call->op == OP_REDUCE ? 1 : min_size(min_size(line->chunks, MOST_LEADERS), (size_t)self->fewest_ranks);
+  line->leaders = (participants){self->host_count, self->hosts[self->net.rank], self->leaders, self->firsts};
+  while (line->turn < line->width && leader_of(line, line->leaders.own, line->turn) != self->net.rank)
+    line->turn++;
+  for (int host = 0; host < self->host_count; host++) self->leaders[host] = leader_of(line, host, line->turn);
+  bool stages = has_blocks(call->op) || call->op == OP_REDUCE;
+  return stages ? workspace_reserve(&self->staging, 3 * staged_bytes(line)) : COT_OK;
+}
 
-  size_t chunks = max_size(1, divide_up(call->bytes, line->chunk));
-  // With a core to spare, the progress thread keeps the network busy while the leader works within its host.
-  bool delegates = line->leader && chunks > 1 && !self->base.crowded;
-  TRY(before_network(line, chunk_at(line, 0)));
-  for (size_t index = 0; index < chunks; index++) {
-    if (line->leader) TRY(start_network(line, chunk_at(line, index)));
+static cot_status through_leaders(staged_call *line) {
+  TRY(divide(line));
+  TRY(for_round(line, 0, before_network));
+  size_t first = 0;
+  for (; first < line->chunks; first += line->width) {
+    bool leads = line->turn < line->width && first + line->turn < line->chunks;
+    // With a core to spare, the progress thread keeps the network busy while a leader works within its host.
+    bool delegates = leads && line->chunks > line->width && !line->self->base.crowded;
+    if (leads) TRY(start_network(line, chunk_at(line, first + line->turn)));
     if (delegates) delegate(true);
-    cot_status status = beside_network(line, index, chunks);
+    cot_status status = beside_network(line, first);
     if (delegates) delegate(false);
     TRY(status);
-    if (line->leader) TRY(await_network(self, call, 1));
+    if (leads) TRY(await_network(line->self, line->call, 1));
   }
-  return after_network(line, chunk_at(line, chunks - 1));
+  return for_round(line, first - line->width, after_network);
 }
 
 // ---- Calls that only move blocks: those for other hosts go straight there,
@@ -175,20 +217,19 @@ static cot_status directly(staged_call *line) {
 
   int count;
   const int *ranks = tiered_neighbours(self, &count);
-  size_t *lists[] = {self->lists, self->lists + count, self->lists + 2 * count, self->lists + 3 * count};
   collective part = {.signature = call.signature,
                      .op = OP_RAGGED_ALL_TO_ALL,
                      .dtype = call.dtype,
                      .timeout = call.timeout,
                      .stage = call.stage,
-                     .ragged = {lists[0], lists[1], lists[2], lists[3]}};
+                     .ragged = tiered_lists(self)};
   for (int i = 0; i < count; i++) {
     peer_blocks with =
         ranks[i] == net->rank ? (peer_blocks){0} : algorithms_blocks(&call, net->rank, ranks[i]);
-    lists[0][i] = dtype_count(call.dtype, with.sent);
-    lists[1][i] = with.sent ? dtype_count(call.dtype, (size_t)(with.from - call.src)) : 0;
-    lists[2][i] = dtype_count(call.dtype, with.received);
-    lists[3][i] = with.received ? dtype_count(call.dtype, (size_t)(with.to - call.dst)) : 0;
+    tiered_list(self, i, dtype_count(call.dtype, with.sent),
+                dtype_count(call.dtype, (uintptr_t)with.from - (uintptr_t)call.src),
+                dtype_count(call.dtype, with.received),
+                dtype_count(call.dtype, (uintptr_t)with.to - (uintptr_t)call.dst));
     if (with.sent) part.src = call.src;
     if (with.received) part.dst = call.dst;
   }
@@ -222,7 +263,7 @@ cot_status tiered_run_stages(tiered_endpoint *self, const collective *call) {
   if (op == OP_ALL_TO_ALL && call->bytes <= SHARED_BYTES / (size_t)self->net.size / (size_t)self->net.size)
     return share_all_blocks(self, call);
   if (op != OP_ALL_TO_ALL || algorithms_direct(call, self->net.size)) return directly(&line);
-  TRY(within_host(&line, OP_BARRIER, NULL, NULL, 0));
+  TRY(host_barrier(&line));
   return among_all(self, call, 1);
 }
 

@@ -14,11 +14,12 @@ typedef struct {
 
   // Hosts are numbered in the order of their lowest ranks.
   int host_count;
-  int *hosts;    // for each rank
-  int *order;    // all ranks, host by host
-  int *firsts;   // where each host starts in `order`, and then the size
-  int *leaders;  // for each host, the rank that speaks for it in the present call
-  bool ordered;  // `order` is 0, 1, 2...
+  int *hosts;        // for each rank
+  int *order;        // all ranks, host by host
+  int *firsts;       // where each host starts in `order`, and then the size
+  int *leaders;      // for each host, the rank that leads the same chunks as this one in the present call
+  int fewest_ranks;  // on any host
+  bool ordered;      // `order` is 0, 1, 2...
 
   size_t *lists;  // for a ragged call within the host
   workspace staging;
@@ -43,6 +44,25 @@ static inline int tiered_local_rank(const tiered_endpoint *self, int rank) {
   return place;
 }
 
+// The lists of a ragged call within the host. The second sets the entries of the rank at `place`.
+static inline ragged_lists tiered_lists(const tiered_endpoint *self) {
+  int count;
+  tiered_neighbours(self, &count);
+  const size_t *lists = self->lists;
+  return (ragged_lists){lists, lists + count, lists + 2L * count, lists + 3L * count};
+}
+
+static inline void tiered_list(tiered_endpoint *self, int place, size_t sent, size_t from, size_t received,
+                               size_t to) {
+  int count;
+  tiered_neighbours(self, &count);
+  size_t *entry = self->lists + place;
+  entry[0] = sent;
+  entry[count] = sent ? from : 0;
+  entry[2L * count] = received;
+  entry[3L * count] = received ? to : 0;
+}
+
 // Blocks until all ranks have joined. `chosen` is one of the two.
 cot_status tiered_form(const backend *chosen, const join_params *params, endpoint **out);
 
@@ -53,7 +73,7 @@ cot_status tiered_run_stages(tiered_endpoint *self, const collective *call);
 cot_status tiered_reduce_in_order(tiered_endpoint *self, const collective *given);
 
 // Whether the second is the best way for such a reduction.
-bool tiered_chains(const tiered_endpoint *self, const collective *call);
+bool tiered_chains(tiered_endpoint *self, const collective *call);
 cot_status tiered_reduce_along_hosts(tiered_endpoint *self, const collective *call);
 
 extern const membership_ops tiered_membership;
