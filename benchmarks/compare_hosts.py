@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from entrants import ENTRANTS, ROOT, install, output_of, prepare, say
+from entrants import ENTRANTS, ROOT, Entrant, install, output_of, prepare, say
 
 OPERATIONS = "all_reduce,all_gather,reduce_scatter,all_to_all,permute"
 SIZES = "8,1024,16384,262144,4194304,67108864"
@@ -140,8 +140,8 @@ def race(build: Path, entrant: str, shape: Shape, seconds: float, cells: Sequenc
             seconds,
             *cells,
         ]
-        if entrant == "coterie":
-            output = coterie(build, shape, [build / "bin/race_coterie", *arguments])
+        if entrant in ("coterie", "tcp_floor"):
+            output = coterie(build, shape, [build / f"bin/race_{entrant}", *arguments])
         else:
             output = (
                 gloo(build, shape, arguments)
@@ -157,7 +157,7 @@ def main() -> None:
     parser.add_argument("--hosts", type=int, default=2, choices=range(2, MOST_HOSTS + 1))
     parser.add_argument("--per-host", type=int, default=1, help="ranks on each host")
     parser.add_argument("--rate", help="limits what each host sends, in tc's units: 1gbit")
-    parser.add_argument("--peers", default="openmpi,gloo")
+    parser.add_argument("--peers", default="openmpi,gloo", help="and tcp_floor, for two ranks")
     parser.add_argument("--operations", default=OPERATIONS)
     parser.add_argument("--sizes", default=SIZES, help="in bytes")
     parser.add_argument("--passes", type=int, default=3)
@@ -165,9 +165,10 @@ def main() -> None:
     options = parser.parse_args()
     build = options.build.resolve()
     peers = options.peers.split(",")
-    if not set(peers) <= {"openmpi", "gloo"}:
-        sys.exit("--peers takes openmpi, gloo or both")
-    prepare(build, [ENTRANTS[name] for name in ["coterie", *peers] if name in ENTRANTS])
+    if not set(peers) <= {"openmpi", "gloo", "tcp_floor"}:
+        sys.exit("--peers takes any of openmpi, gloo and tcp_floor")
+    built = {**ENTRANTS, "tcp_floor": Entrant("Floor", "Floor", "race_tcp_floor")}
+    prepare(build, [built[name] for name in ["coterie", *peers] if name in built])
     if "gloo" in peers:
         install(build / "peers/torch")
 

@@ -17,7 +17,7 @@
 #define NAP_SECONDS 0.002     // how long work may lie after the last caller has gone
 #define PARTING_SECONDS 1.0   // only a peer that is stopped or cut off takes so long
 #define CLOSING_SECONDS 0.02  // between looks at a network that is closing
-enum { POOL_BYTES = 16 << 20, DEFAULT_HOST_TIMEOUT = 40, POLLS_OF_A_HINT = 8 };
+enum { POOL_BYTES = 16 << 20, DEFAULT_HOST_TIMEOUT = 40, POLLS_OF_A_HINT = 8, BUSY_POLLS_OF_A_HINT = 32 };
 
 pthread_mutex_t network_mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -151,15 +151,12 @@ static bool poll_all(void) {
 
 bool network_poll(network *self, int hint) {
   network_peer *peer = hint >= 0 ? self->by_rank[hint] : NULL;
-  bool happened;
+  bool on_ucx = self->kind == TRANSPORT_UCX;
+  bool hinted = peer && peer->watch.state == SOCKET_OPEN && (on_ucx || peer->data.state == SOCKET_OPEN);
   // Reading the one socket saves the system call that would only say that it is ready.
-  if (++all.visits % POLLS_OF_A_HINT == 0 || !peer || peer->watch.state != SOCKET_OPEN) {
-    happened = poll_all();
-  } else if (self->kind == TRANSPORT_UCX) {
-    happened = ucx_progress();
-  } else {
-    happened = peer->data.state == SOCKET_OPEN ? tcp_stream_poll(peer) : poll_all();
-  }
+  bool happened = hinted && (on_ucx ? ucx_progress() : tcp_stream_poll(peer));
+  if (++all.visits % (happened ? BUSY_POLLS_OF_A_HINT : POLLS_OF_A_HINT) == 0 || !hinted)
+    happened |= poll_all();
   happened |= contexts_advance();
   // The caller may have taken what was to wake the thread, which would then not be woken again.
   if (happened) network_rouse();

@@ -120,8 +120,7 @@ static void add_spreading(net_plan *plan, const circle *ring, const char *own, c
     int count = lesser(distance, group->size - distance);
     int behind = rank_at(group, group->own - distance);
     if (distance > 1) send_blocks(plan, ring, behind, 0, count, dst);
-    if (distance == 1 && bytes) plan_send(plan, behind, own, bytes);
-    if (distance == 1) plan_copy(plan, dst + at, own, bytes);
+    if (distance == 1 && bytes) plan_send_and_copy(plan, behind, own, dst + at, bytes);
     take_blocks(plan, ring, rank_at(group, group->own + distance), distance, count, dst, NULL);
   }
 }

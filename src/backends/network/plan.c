@@ -38,8 +38,12 @@ static void append(net_plan *plan, move_list *list, plan_move next) {
   list->moves[list->count++] = next;
 }
 
+void plan_send_and_copy(net_plan *plan, int peer, const char *from, char *to, size_t bytes) {
+  append(plan, &plan->sends, (plan_move){peer, plan->receives.count, bytes, from, to == from ? NULL : to, 0});
+}
+
 void plan_send(net_plan *plan, int peer, const char *from, size_t bytes) {
-  append(plan, &plan->sends, (plan_move){peer, plan->receives.count, bytes, from, NULL, 0});
+  plan_send_and_copy(plan, peer, from, NULL, bytes);
 }
 
 void plan_receive(net_plan *plan, int peer, char *to, const char *operand, size_t bytes) {
@@ -81,7 +85,11 @@ static void step(move_list *list, size_t bytes) {
   list->done++;
 }
 
-void plan_sent(net_plan *plan, size_t bytes) { step(&plan->sends, bytes); }
+void plan_sent(net_plan *plan, size_t bytes) {
+  const plan_move *next = &plan->sends.moves[plan->sends.done];
+  if (next->to) memcpy(next->to + plan->sends.moved, next->from + plan->sends.moved, bytes);
+  step(&plan->sends, bytes);
+}
 
 void plan_received(net_plan *plan, const char *piece, size_t bytes) {
   const plan_move *next = &plan->receives.moves[plan->receives.done];

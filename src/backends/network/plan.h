@@ -12,8 +12,8 @@ typedef struct {
   size_t after;  // how many moves of the other list must be complete first
   size_t bytes;
   const char *from;  // what is sent or copied (NULL: zeros); in a receive, the reduction's operand or NULL
-  char *to;
-  uint64_t mark;  // of a send, for the transport
+  char *to;          // in a send, NULL or where a copy goes
+  uint64_t mark;     // of a send, for the transport
 } plan_move;
 
 typedef struct {
@@ -51,6 +51,9 @@ void plan_send(net_plan *plan, int peer, const char *from, size_t bytes);
 void plan_receive(net_plan *plan, int peer, char *to, const char *operand, size_t bytes);
 void plan_copy(net_plan *plan, char *to, const char *from, size_t bytes);
 void plan_fence(net_plan *plan);
+
+// A send that also copies each piece to `to`, while that is in the cache.
+void plan_send_and_copy(net_plan *plan, int peer, const char *from, char *to, size_t bytes);
 
 // COT_OK if all moves could be appended.
 cot_status plan_status(const net_plan *plan);

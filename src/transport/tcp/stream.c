@@ -7,10 +7,13 @@
 #include "transport/peer.h"
 
 enum { KIND_ACKNOWLEDGEMENT = 128 };  // its count is a position
-enum { ROUTE_ACKNOWLEDGE = 1 };       // the receiver is to acknowledge this packet
+// A route asks for an acknowledgement of its packet, in its lowest bit. The rest acknowledge that many more
+// of the packets that go the other way, so that traffic in both directions needs no packets for this.
+enum { ROUTE_ACKNOWLEDGE = 1, MOST_TOLD = UINT16_MAX / 2 };
 enum {
   MOST_VECTORS = 64,
-  BOUNCE_BYTES = 16 << 10,  // reading a header and a short packet's data at once saves a system call
+  BOUNCE_BYTES = 17 << 10,  // reading a header and a short packet's data at once saves a system call
+  INLINE_BYTES = 1 << 10,   // so much data is copied behind its header at once, which the kernel takes faster
   BACKLOG_BYTES = 64 << 10,
   BORROWED_WEIGHT = 16,  // borrowed data takes no memory, so it is acknowledged that much more rarely
 };
@@ -20,19 +23,26 @@ typedef struct {
   uint64_t end;
   const char *data;
   bool borrowed;
+  uint32_t weight;
   packet_header header;
+  char inline_data[];
 } outgoing;
 
 static outgoing *outgoing_of(const queue_node *node) { return QUEUE_ITEM(node, outgoing, node); }
 
 static size_t length_of(const outgoing *item) { return sizeof item->header + item->header.frame.bytes; }
 
+static size_t inline_bytes(size_t bytes) { return bytes <= INLINE_BYTES ? bytes : 0; }
+
 // ---- Writing.
 
-static void free_outgoing(tcp_stream *stream, outgoing *item) {
+static void free_first(tcp_stream *stream) {
+  outgoing *item = outgoing_of(queue_pop(&stream->output));
+  stream->freed++;
   stream->borrowed -= item->borrowed;
+  if (item->end > stream->asked) stream->unasked_weight -= item->weight;
   if (!item->borrowed && item->data) network_give_back((char *)item->data, item->header.frame.bytes);
-  network_give_back(item, sizeof *item);
+  network_give_back(item, sizeof *item + inline_bytes(item->header.frame.bytes));
 }
 
 static size_t gather(const tcp_stream *stream, struct iovec vectors[MOST_VECTORS], size_t *bytes) {
@@ -41,12 +51,12 @@ static size_t gather(const tcp_stream *stream, struct iovec vectors[MOST_VECTORS
        node = queue_next(&stream->output, node)) {
     outgoing *item = outgoing_of(node);
     size_t done = node == stream->cursor ? stream->written - (item->end - length_of(item)) : 0;
-    size_t of_header = min_size(done, sizeof item->header);
-    if (of_header < sizeof item->header)
-      vectors[count++] = (struct iovec){(char *)&item->header + of_header, sizeof item->header - of_header};
-    if (item->header.frame.bytes)
-      vectors[count++] = (struct iovec){(char *)item->data + (done - of_header),
-                                        item->header.frame.bytes - (done - of_header)};
+    size_t head = item->data ? sizeof item->header : length_of(item);
+    size_t of_head = min_size(done, head);
+    if (of_head < head) vectors[count++] = (struct iovec){(char *)&item->header + of_head, head - of_head};
+    if (item->data)
+      vectors[count++] =
+          (struct iovec){(char *)item->data + (done - of_head), item->header.frame.bytes - (done - of_head)};
     *bytes += length_of(item) - done;
   }
   return count;
@@ -63,7 +73,9 @@ static bool flush(network_peer *self) {
     struct iovec vectors[MOST_VECTORS];
     size_t bytes = 0;
     struct msghdr message = {.msg_iov = vectors, .msg_iovlen = gather(stream, vectors, &bytes)};
-    ssize_t written = sendmsg(self->data.base.descriptor, &message, MSG_NOSIGNAL);
+    int descriptor = self->data.base.descriptor;
+    ssize_t written = message.msg_iovlen == 1 ? send(descriptor, vectors->iov_base, bytes, MSG_NOSIGNAL)
+                                              : sendmsg(descriptor, &message, MSG_NOSIGNAL);
     if (written < 0 && errno == EFAULT) {
       peer_lose(self, "a buffer that rank %d sends cannot be read", self->net->rank);
       return true;
@@ -96,35 +108,40 @@ static uint64_t send_packet(network_peer *self, const packet_header *header, con
                             send_mode mode) {
   tcp_stream *stream = &self->stream;
   size_t bytes = header->frame.bytes;
-  outgoing *item = self->fate == FATE_ALIVE ? network_take(sizeof *item) : NULL;
+  outgoing *item = self->fate == FATE_ALIVE ? network_take(sizeof *item + inline_bytes(bytes)) : NULL;
   if (!item) {
     peer_lose(self, "there is no memory for its packets");
     return UINT64_MAX;
   }
-  *item = (outgoing){.end = stream->queued += sizeof *header + bytes,
-                     .data = bytes ? data : NULL,
-                     .borrowed = bytes > 0,
-                     .header = *header};
-  stream->borrowed += item->borrowed;
-  if (header->frame.kind != KIND_ACKNOWLEDGEMENT) {
-    stream->last_data = item->end;
-    item->header.frame.route = 0;
-  }
+  bool borrows = bytes > INLINE_BYTES;
+  *item = (outgoing){
+      .end = stream->queued += sizeof *header + bytes,
+      .data = borrows ? data : NULL,
+      .borrowed = borrows,
+      .weight = (uint32_t)(2 * sizeof *item + (mode == SEND_COPY ? bytes : bytes / BORROWED_WEIGHT)),
+      .header = *header};
+  if (data && !borrows) memcpy(item->inline_data, data, bytes);
+  stream->borrowed += borrows;
+  bool own = header->frame.kind == KIND_ACKNOWLEDGEMENT;
+  if (!own) stream->last_data = item->end;
   // The copies for all peers together stay within a few megabytes.
-  stream->unasked_weight += 2 * sizeof *item + (mode == SEND_COPY ? bytes : bytes / BORROWED_WEIGHT);
+  stream->unasked_weight += item->weight;
   size_t most_weight = max_size(min_size((8 << 20) / (size_t)self->net->size, 512 << 10), 8 << 10);
-  if (mode == SEND_BORROW_LAST || stream->unasked_weight >= most_weight)
-    item->header.frame.route = ROUTE_ACKNOWLEDGE;
-  if (item->header.frame.route) {
+  bool asks =
+      (own && header->frame.route) || mode == SEND_BORROW_LAST || stream->unasked_weight >= most_weight;
+  if (asks) {
     stream->asked = item->end;
     stream->unasked_weight = 0;
   }
+  size_t told = min_size(stream->untold, MOST_TOLD);
+  stream->untold -= told;
+  item->header.frame.route = (uint16_t)(2 * told + asks);
   queue_push(&stream->output, &item->node);
   if (!stream->cursor) stream->cursor = &item->node;
   uint64_t mark = 2 * item->end + (mode != SEND_COPY);
   // The copy is made afterwards, while the packet is on its way.
   if (!stream->blocked) flush(self);
-  if (self->fate != FATE_ALIVE || (mode == SEND_COPY && bytes && !stop_borrowing(self, item)))
+  if (self->fate != FATE_ALIVE || (mode == SEND_COPY && borrows && !stop_borrowing(self, item)))
     return UINT64_MAX;
   return mark;
 }
@@ -168,8 +185,17 @@ static bool delivered(network_peer *self) {
 
 static void take_acknowledgement(tcp_stream *stream, uint64_t position) {
   stream->acknowledged = max_size(stream->acknowledged, position);
-  while (stream->output.first && outgoing_of(stream->output.first)->end <= position)
-    free_outgoing(stream, outgoing_of(queue_pop(&stream->output)));
+  while (stream->output.first && outgoing_of(stream->output.first)->end <= position) free_first(stream);
+}
+
+// Returns false if that is more than has been written.
+static bool take_confirmations(tcp_stream *stream, size_t count) {
+  for (stream->confirmed += count; stream->freed < stream->confirmed;) {
+    const outgoing *first = outgoing_of(stream->output.first);
+    if (!first || first->end > stream->written) return false;
+    take_acknowledgement(stream, first->end);
+  }
+  return true;
 }
 
 bool tcp_stream_can_rewind(const network_peer *self, uint64_t received) {
@@ -198,7 +224,8 @@ void tcp_stream_recall(network_peer *self, uint64_t context) {
 static void begin_packet(network_peer *self) {
   const frame_header *frame = &self->header.frame;
   bool own = frame->kind >= KIND_ACKNOWLEDGEMENT;
-  if (frame->bytes > (own ? 0 : PACKET_BYTES) || (own && frame->count > self->stream.written)) {
+  if (frame->bytes > (own ? 0 : PACKET_BYTES) || (own && frame->count > self->stream.written) ||
+      !take_confirmations(&self->stream, frame->route / 2)) {
     peer_lose(self, "it has sent a garbled packet");
   } else if (own) {
     take_acknowledgement(&self->stream, frame->count);
@@ -213,6 +240,7 @@ static void take_data(network_peer *self, size_t bytes) {
   stream->received += bytes;
   if ((stream->data_got += bytes) < self->header.frame.bytes) return;
   stream->header_got = stream->data_got = 0;
+  stream->untold++;
   stream->owes_acknowledgement |= self->header.frame.route & ROUTE_ACKNOWLEDGE;
   if (self->header.frame.kind < KIND_ACKNOWLEDGEMENT) peer_end_packet(self);
 }
@@ -277,7 +305,7 @@ static double grace_seconds(const network_peer *self) {
 
 static void close_stream(network_peer *self) {
   tcp_stream *stream = &self->stream;
-  while (stream->output.first) free_outgoing(stream, outgoing_of(queue_pop(&stream->output)));
+  while (stream->output.first) free_first(stream);
   stream->cursor = NULL;
 }
 

@@ -12,15 +12,17 @@ typedef struct {
   fifo output;         // unacknowledged packets
   queue_node *cursor;  // the first that is not written in full, or NULL
   uint64_t queued, written, most_written, transmitted, acknowledged;
-  uint64_t asked;      // an acknowledgement of this much is on its way
-  uint64_t looked_at;  // the kernel has been asked how much of this it has transmitted
-  uint64_t last_data;  // the end of the last packet that was not the stream's own
+  uint64_t asked;             // an acknowledgement of this much is on its way
+  uint64_t looked_at;         // the kernel has been asked how much of this it has transmitted
+  uint64_t last_data;         // the end of the last packet that was not the stream's own
+  uint64_t freed, confirmed;  // packets: taken off `output`, and acknowledged by way of routes
   size_t unasked_weight;
   size_t borrowed;  // packets
   bool blocked;     // the socket is full
 
   uint64_t received;
   size_t header_got, data_got;
+  size_t untold;  // packets that no route has acknowledged
   bool owes_acknowledgement;
 } tcp_stream;
 
