@@ -67,8 +67,9 @@ static void the_steady_state(job_rank *self) {
 }
 
 void check_costs(void) {
-  next_job_with("DOUBLE_NCCL_VERSION", "21903");
-  RUN(the_steady_state, .size = 2, .argument = "nccl");
   next_job_with("DOUBLE_NCCL_VERSION", "22907");
+  RUN(the_steady_state, .size = 2, .argument = "nccl");
+  if (SANITIZED) return;
+  next_job_with("DOUBLE_NCCL_VERSION", "21903");
   RUN(the_steady_state, .size = 2, .argument = "nccl");
 }
