@@ -86,6 +86,14 @@ static void sleep_once(const sleeper *self, bell *awaited, uint32_t word) {
   spin_note_sleep(clock_nanoseconds() - begin, wake_up);
 }
 
+// A peer may have done its part just before it died, and that part is still delivered. Looking may poll the
+// network, and so come upon the failure of another communicator, which must not replace this one.
+static cot_status fail_unless_over(const sleeper *self, cot_status status) {
+  failure cause;
+  failure_capture(&cause, status);
+  return self->kind->pending(self->context) ? failure_raise(&cause) : COT_OK;
+}
+
 static COLD cot_status wait_asleep(sleeper *self) {
   const wait_kind *kind = self->kind;
   for (bell *awaited; (awaited = kind->pending(self->context));) {
@@ -98,8 +106,7 @@ static COLD cot_status wait_asleep(sleeper *self) {
     }
     cot_status status = kind->check ? kind->check(self->context) : COT_OK;
     if (status == COT_OK) status = check_deadline(self);
-    // A peer may have done its part just before it died, and that part is still delivered.
-    if (status != COT_OK) return kind->pending(self->context) ? status : COT_OK;
+    if (status != COT_OK) return fail_unless_over(self, status);
     sleep_once(self, awaited, word);
     report_long_wait(self);
   }

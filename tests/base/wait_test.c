@@ -37,6 +37,20 @@ static void a_sleeper_outlives_a_ringer_that_dies_halfway(void **state) {
   job_run((job){.size = 1, .unjoined = true}, sleep_without_limit);
 }
 
+// As when looking polls the network, and hears of another communicator's failure.
+static bell *meet_another_failure(void *context) {
+  (void)context;
+  set_last_error("another failure");
+  return &shared_bell;
+}
+
+static void a_timeout_keeps_its_own_message(void **state) {
+  (void)state;
+  assert_status(
+      wait_until(&(wait_kind){.pending = meet_another_failure}, NULL, (wait_limits){.timeout = 0.001}),
+      COT_TIMEOUT, "timed out after");
+}
+
 static void abort_on_third_call(void *context) {
   job_rank *self = context;
   if (++self->board->values[0] == 3) cot_comm_abort(self->comm);
@@ -149,6 +163,7 @@ int main(void) {
                                      cmocka_unit_test(a_yield_that_went_to_a_stranger_is_not_repeated),
                                      cmocka_unit_test(waits_set_off_no_floating_point_trap),
                                      cmocka_unit_test(a_long_wait_runs_its_threads_callback),
+                                     cmocka_unit_test(a_timeout_keeps_its_own_message),
                                      cmocka_unit_test(a_sleeper_outlives_a_ringer_that_dies_halfway)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
