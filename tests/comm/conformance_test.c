@@ -73,11 +73,13 @@ static void many_ranks(void **state) {
   on_every_backend(size + 1, size + 1, 24, 1 << 12);
 }
 
-static void on_hosts(const char *name, const char *hosts, int threads, int trials, size_t most_bytes) {
+static void on_hosts(const char *name, const char *carrier, const char *hosts, int threads, int trials,
+                     size_t most_bytes) {
   campaign plan = {name, SANITIZED ? trials / 10 + 1 : trials, .most_bytes = most_bytes};
   job_run((job){.size = (int)strlen(hosts) * threads,
                 .threads = threads,
                 .hosts = hosts,
+                .transport = carrier,
                 .unjoined = true,
                 .argument = &plan},
           run_random_trials);
@@ -85,14 +87,16 @@ static void on_hosts(const char *name, const char *hosts, int threads, int trial
 
 static void across_hosts(void **state) {
   (void)state;
-  on_hosts("ucx", "a", 1, 40, 1 << 16);
-  on_hosts(NULL, "ab", 1, 150, 3 << 20);
-  on_hosts("ucx", "aaa", 1, 120, 1 << 20);
-  on_hosts("ucx", "aabbccddeef", 1, 80, 1 << 16);
-  on_hosts("tiered", "aa", 1, 40, 1 << 16);
-  on_hosts(NULL, "aabb", 1, 120, 3 << 20);
-  on_hosts(NULL, "abcba", 1, 120, 3 << 20);
-  on_hosts(NULL, "abca", 2, 80, 1 << 17);
+  on_hosts("ucx", NULL, "a", 1, 40, 1 << 16);
+  on_hosts(NULL, NULL, "ab", 1, 150, 3 << 20);
+  on_hosts("ucx", NULL, "aaa", 1, 120, 1 << 20);
+  on_hosts("ucx", NULL, "aabbccddeef", 1, 80, 1 << 16);
+  on_hosts("tiered", NULL, "aa", 1, 40, 1 << 16);
+  on_hosts(NULL, NULL, "aabb", 1, 120, 3 << 20);
+  on_hosts(NULL, NULL, "abcba", 1, 120, 3 << 20);
+  on_hosts(NULL, NULL, "abcde", 1, 40, 1 << 17);
+  on_hosts(NULL, "ucx", "abba", 1, 60, 1 << 20);
+  on_hosts(NULL, NULL, "abca", 2, 80, 1 << 17);
 }
 
 // Ranks that have a core each take other paths than ranks that share, and streaming starts at sizes too large

@@ -86,6 +86,7 @@ static void a_stalled_put_goes_nowhere(void **state) {
   (void)state;
   job_run((job){.size = 4}, exclude_a_writer);
   job_run((job){.size = 4, .hosts = "aaba"}, exclude_a_writer);
+  job_run((job){.size = 4, .hosts = "aaba", .transport = "ucx"}, exclude_a_writer);
 }
 
 static void a_put_by_a_thread_of_the_same_process_is_waited_for(void **state) {

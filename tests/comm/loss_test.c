@@ -1,4 +1,5 @@
-// Ranks that die or leave, and carrying on without them. set_up_faults_test.c kills at each point of set-up.
+// Promises 3 and 4: ranks that die or leave, and carrying on without them. set_up_faults_test.c kills at each
+// point of set-up.
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -8,9 +9,10 @@
 #include "base/procfs.h"
 #include "support/conformance.h"
 #include "support/peek.h"
+#include "support/placements.h"
 #include "support/sandbox.h"
 
-enum { READY, DONE };
+enum { READY, DONE, WRITTEN };
 
 static void shrink_without(job_rank *self, int victim) {
   require_ok(job_shrink(self));
@@ -28,10 +30,9 @@ typedef struct {
 } killing;
 
 static void die_in_mid_call(job_rank *self) {
-  const member *own = peek_member(self->comm, self->rank);
-  uint64_t start = atomic_load(&own->step);
+  uint64_t start = peek_progress(self->comm);
   job_raise(self, READY);
-  while (atomic_load(&own->step) < start + 4) sleep_seconds(0.0001);
+  while (peek_progress(self->comm) < start + 4) sleep_seconds(0.0001);
   job_die();
 }
 
@@ -43,6 +44,7 @@ static void lose_a_rank(job_rank *self) {
   if (!plan->symmetric) values = calloc(count, sizeof *values);
   require(values);
   values[0] = values[count - 1] = self->rank + 1;
+  job_sync(self);
   if (self->rank == plan->victim && plan->when == BEFORE) job_die();
   if (self->rank == plan->victim && plan->when == DURING) job_start_helper(self, die_in_mid_call);
   if (plan->when == DURING) job_await(self, READY, 1);
@@ -57,9 +59,9 @@ static void lose_a_rank(job_rank *self) {
     if (plan->when == AFTER) job_await(self, DONE, 3);
     status = cot_barrier(self->comm, NULL);
   }
-  require_status(
-      status, COT_PEER_LOST,
-      formatted("rank %d (pid %d) has died", plan->victim, atomic_load(&self->board->pids[plan->victim])));
+  require_status(status, COT_PEER_LOST,
+                 formatted("rank %d (pid %d%s) has died", plan->victim,
+                           atomic_load(&self->board->pids[plan->victim]), placed->hosts ? "*" : ""));
   plan->symmetric ? cot_free(values) : free(values);
   shrink_without(self, plan->victim);
 }
@@ -67,15 +69,18 @@ static void lose_a_rank(job_rank *self) {
 static void any_rank_is_killed_before_during_or_after_a_call(void **state) {
   (void)state;
   for (int i = 0; i < 12; i++) {
-    killing plan = {.victim = i % 4, .when = (moment)(i / 4), .symmetric = (i + i / 4) % 2, .bytes = 4 << 20};
-    job_run((job){.size = 4, .killable = true, .argument = &plan}, lose_a_rank);
+    killing plan = {.victim = i % 4,
+                    .when = (moment)(i / 4),
+                    .symmetric = (i + i / 4) % 2,
+                    .bytes = (SANITIZED && placed->hosts ? 1 : 4) << 20};
+    job_run_placed((job){.size = 4, .killable = true, .argument = &plan}, lose_a_rank);
   }
 }
 
-static void rank_0_is_killed_in_a_call_of_256_mib(void **state) {
+static void rank_0_is_killed_in_a_very_large_call(void **state) {
   (void)state;
-  killing plan = {.when = DURING, .bytes = (SANITIZED ? 32 : 256) << 20};
-  job_run((job){.size = 4, .killable = true, .argument = &plan}, lose_a_rank);
+  killing plan = {.when = DURING, .bytes = (placed->hosts ? 8 : 64) << (SANITIZED ? 19 : 22)};
+  job_run_placed((job){.size = 4, .killable = true, .argument = &plan}, lose_a_rank);
 }
 
 static void lose_a_rank_in_each_operation(job_rank *self) {
@@ -84,9 +89,13 @@ static void lose_a_rank_in_each_operation(job_rank *self) {
     cot_comm *child = NULL;
     require_ok(cot_comm_split(self->comm, 0, 0, NULL, &child));
     trial test = {.seed = op, .op = op, .dtype = COT_F32, .count = op % 2 ? 3 : 50000};
-    if (self->rank != 1)
+    cot_status status = self->rank == 1 ? COT_OK : trial_run(&(trial_site){.comm = child}, &test);
+    // Between hosts, a call that needs nothing from that rank may finish.
+    if (self->rank != 1 && placed->hosts)
+      require_status(status ? status : cot_barrier(child, NULL), COT_PEER_LOST, "rank 1 (pid *) has left");
+    if (self->rank != 1 && !placed->hosts)
       require_status(
-          trial_run(&(trial_site){.comm = child}, &test), COT_PEER_LOST,
+          status, COT_PEER_LOST,
           formatted("call 1, %s(*): rank 1 (pid *) has left; it had made no call", operation_name(op)));
     cot_comm_destroy(child);
   }
@@ -94,8 +103,8 @@ static void lose_a_rank_in_each_operation(job_rank *self) {
 
 static void a_rank_that_has_left_fails_every_operation(void **state) {
   (void)state;
-  job_run((job){.size = 3}, lose_a_rank_in_each_operation);
-  job_run((job){.size = 3, .threads = 3}, lose_a_rank_in_each_operation);
+  job_run_placed((job){.size = 3}, lose_a_rank_in_each_operation);
+  job_run_placed((job){.size = 3, .threads = 3}, lose_a_rank_in_each_operation);
 }
 
 // Rank 1 is stopped once it has done its part, and reads only when rank 0's process is gone.
@@ -135,28 +144,62 @@ static void run_one_trial_and_exit(job_rank *self) {
 
 static void a_rank_exits_while_others_still_read(void **state) {
   (void)state;
-  for (size_t count = 1; count <= 1000; count *= 1000)
+  for (size_t count = 1; count <= 1000 && !placed->hosts; count *= 1000)
     job_run((job){.size = 2, .argument = &count, .meddle = resume_when_rank_0_is_gone}, finish_and_exit);
-  for (uint64_t seed = 0; seed < 30; seed++) {
+  for (uint64_t seed = 0; seed < (placed->hosts ? 10 : 30); seed++) {
     trial test = {
         .seed = seed, .op = (operation)(OP_ALL_REDUCE + seed % 10), .dtype = COT_S32, .count = 40000};
-    job_run((job){.size = 3, .argument = &test}, run_one_trial_and_exit);
+    job_run_placed((job){.size = 3, .argument = &test}, run_one_trial_and_exit);
   }
 }
 
+static void leave_early(job_rank *self) {
+  float value = 7;
+  if (self->rank == 1) {
+    require_ok(cot_send(self->comm, &value, 1, COT_F32, 0, 5, NULL, NULL));
+    cot_comm_destroy(self->comm);
+    self->comm = NULL;
+    job_raise(self, READY);
+  }
+  if (self->rank == 0) {
+    int sender = -1;
+    value = 0;
+    job_await(self, READY, 1);
+    require_ok(cot_recv(self->comm, &value, 1, COT_F32, COT_ANY_RANK, 5, &sender, NULL, NULL));
+    require(value == 7 && sender == 1);
+    require_status(cot_recv(self->comm, &value, 1, COT_F32, 1, 5, NULL, NULL, NULL), COT_PEER_LOST,
+                   "rank 1 (*) has left");
+  }
+  job_sync(self);
+}
+
+static void what_a_rank_sent_outlives_it(void **state) {
+  (void)state;
+  job_run_placed((job){.size = 4}, leave_early);
+}
+
+// Waits until that rank has called shrink. Between hosts, it is only known to be about to.
+static void await_shrinking(job_rank *self, int rank) {
+  while (placed->hosts ? !atomic_load(&self->board->values[rank])
+                       : !atomic_load(&peek_member(self->comm, rank)->shrink_round))
+    sleep_seconds(0.001);
+}
+
+static void announce_shrinking(job_rank *self) { atomic_store(&self->board->values[self->rank], 1); }
+
 static void lose_two_ranks(job_rank *self) {
+  job_sync(self);
   if (self->rank == 0) job_die();
   require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0");
   if (self->rank == 2) {
-    while (!atomic_load(&peek_member(self->comm, 1)->shrink_round) ||
-           !atomic_load(&peek_member(self->comm, 3)->shrink_round))
-      sleep_seconds(0.001);
+    await_shrinking(self, 1);
+    await_shrinking(self, 3);
     job_die();
   }
+  announce_shrinking(self);
   require_ok(job_shrink(self));
   require_members(self->comm, 1, 3);
-  job_raise(self, DONE);
-  job_await(self, DONE, 2);
+  job_meet(self, DONE, 2);
   if (self->rank == 1) job_die();
   require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0");
   require_ok(job_shrink(self));
@@ -165,37 +208,47 @@ static void lose_two_ranks(job_rank *self) {
 
 static void ranks_die_during_and_after_a_shrink(void **state) {
   (void)state;
-  job_run((job){.size = 4, .killable = true}, lose_two_ranks);
+  job_run_placed((job){.size = 4, .killable = true}, lose_two_ranks);
 }
 
 static void come_late(job_rank *self) {
+  uint64_t *word = NULL;
+  require_ok(cot_alloc(self->comm, sizeof *word, (void **)&word));
+  job_sync(self);
   if (self->rank == 1) {
     job_await(self, DONE, 2);
+    // Whether this is refused or goes nowhere depends on whether the rank has heard.
+    IGNORE(cot_put(self->comm, &(uint64_t){7}, word, 1, COT_U64, 0, NULL));
     require_status(cot_barrier(self->comm, NULL), COT_CANCELLED, "has begun to shrink");
     require_status(job_shrink(self), COT_EXCLUDED, "rank 1 came too late");
     require(!self->comm);
+    job_raise(self, WRITTEN);
+    cot_free(word);
     return;
   }
   // Only the second to call is in a hurry, so that the first cannot go ahead alone.
-  while (self->rank == 2 && !atomic_load(&peek_member(self->comm, 0)->shrink_round)) sleep_seconds(0.001);
-  if (self->rank == 2) self->options.timeout = 0.5;
+  if (self->rank == 2) await_shrinking(self, 0);
+  if (self->rank == 2 || placed->hosts) self->options.timeout = 0.5;
   cot_comm *smaller = NULL;
   cot_comm *again = NULL;
+  announce_shrinking(self);
   require_ok(cot_comm_shrink(self->comm, &self->options, &smaller));
   require_status(cot_comm_shrink(self->comm, NULL, &again), COT_INVALID_ARGUMENT, "shrunk already");
   require_members(smaller, 0, 2);
   cot_comm_destroy(smaller);
   job_raise(self, DONE);
+  job_await(self, WRITTEN, 1);
+  require(*word == 0);
+  cot_free(word);
 }
 
-static void a_latecomer_is_excluded(void **state) {
+static void a_latecomer_is_excluded_and_changes_no_memory(void **state) {
   (void)state;
-  job_run((job){.size = 3}, come_late);
+  job_run_placed((job){.size = 3}, come_late);
 }
 
 static void lose_a_process_of_threads(job_rank *self) {
-  job_raise(self, READY);
-  job_await(self, READY, 4);
+  job_sync(self);
   if (self->rank < 2) job_die();
   require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "has died");
   require_ok(job_shrink(self));
@@ -204,18 +257,20 @@ static void lose_a_process_of_threads(job_rank *self) {
 
 static void a_process_takes_all_its_ranks_with_it(void **state) {
   (void)state;
-  job_run((job){.size = 4, .threads = 2, .killable = true}, lose_a_process_of_threads);
+  job_run_placed((job){.size = 4, .threads = 2, .killable = true}, lose_a_process_of_threads);
 }
 
 static void replace_the_program(job_rank *self) {
+  job_sync(self);
   if (self->rank == 0) require(execlp("sleep", "sleep", "60", NULL) == 0);
-  require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 (pid *) has died or exited");
+  require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST,
+                 placed->hosts ? "rank 0 (pid *) has died" : "rank 0 (pid *) has died or exited");
   kill(atomic_load(&self->board->pids[0]), SIGKILL);
 }
 
 static void exec_counts_as_leaving(void **state) {
   (void)state;
-  job_run((job){.size = 2, .killable = true}, replace_the_program);
+  job_run_placed((job){.size = 2, .killable = true}, replace_the_program);
 }
 
 static void die_without_robust_futexes(job_rank *self) {
@@ -248,17 +303,19 @@ static void a_death_is_seen_where_robust_futexes_are_refused(void **state) {
     job_run((job){.size = 2, .unjoined = true, .argument = &(bool){i}}, die_without_robust_futexes);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(any_rank_is_killed_before_during_or_after_a_call),
-      cmocka_unit_test(rank_0_is_killed_in_a_call_of_256_mib),
+      cmocka_unit_test(rank_0_is_killed_in_a_very_large_call),
       cmocka_unit_test(a_rank_that_has_left_fails_every_operation),
       cmocka_unit_test(a_rank_exits_while_others_still_read),
+      cmocka_unit_test(what_a_rank_sent_outlives_it),
       cmocka_unit_test(ranks_die_during_and_after_a_shrink),
-      cmocka_unit_test(a_latecomer_is_excluded),
+      cmocka_unit_test(a_latecomer_is_excluded_and_changes_no_memory),
       cmocka_unit_test(a_process_takes_all_its_ranks_with_it),
       cmocka_unit_test(exec_counts_as_leaving),
-      cmocka_unit_test(a_death_is_seen_where_robust_futexes_are_refused),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  const struct CMUnitTest shm_only[] = {cmocka_unit_test(a_death_is_seen_where_robust_futexes_are_refused)};
+  int failed = run_everywhere(tests, LENGTH_OF(tests), argc, argv);
+  return failed + (argc > 2 ? 0 : cmocka_run_group_tests(shm_only, NULL, NULL));
 }

@@ -1,44 +1,57 @@
-// One of four ranks makes another call than the rest.
+// Promise 2: one of four ranks makes another call than the rest.
 #include <stdlib.h>
 
 #include "support/conformance.h"
+#include "support/placements.h"
 
 enum { RANKS = 4, ODD = 2 };
 
 typedef struct {
   trial usual, odd;
-  const char *words;
+  const char *usual_words, *odd_words;
 } difference;
 
 #define SUM_OF(n) \
   { .op = OP_ALL_REDUCE, .dtype = COT_F32, .count = (n) }
 
+#define BROADCAST_FROM(rank) \
+  { .op = OP_BROADCAST, .dtype = COT_U8, .count = 9, .root = (rank) }
+
 static const difference differences[] = {
     {SUM_OF(1024),
      {.op = OP_ALL_GATHER, .dtype = COT_F32, .count = 256},
-     "call 3: rank 0 called all_reduce(f32[1024], sum), rank 2 called all_gather(f32[256]); before that, "
-     "rank 2 had called #2 all_reduce(s32[1], sum), #1 alloc("},
-    {SUM_OF(4), SUM_OF(5), "(f32[4], sum), rank 2 called all_reduce(f32[5], sum)"},
-    {SUM_OF(1), SUM_OF(0), "(f32[1], sum), rank 2 called all_reduce(f32[0], sum)"},
-    {SUM_OF(100000), SUM_OF(100001), "(f32[100000], sum), rank 2 called all_reduce(f32[100001], sum)"},
-    {SUM_OF(1), SUM_OF(100000), "(f32[1], sum), rank 2 called all_reduce(f32[100000], sum)"},
-    {SUM_OF(100000), SUM_OF(500), "(f32[100000], sum), rank 2 called all_reduce(f32[500], sum)"},
+     "all_reduce(f32[1024], sum)",
+     "all_gather(f32[256])"},
+    {SUM_OF(4), SUM_OF(5), "all_reduce(f32[4], sum)", "all_reduce(f32[5], sum)"},
+    {SUM_OF(1), SUM_OF(0), "all_reduce(f32[1], sum)", "all_reduce(f32[0], sum)"},
+    {SUM_OF(100000), SUM_OF(100001), "all_reduce(f32[100000], sum)", "all_reduce(f32[100001], sum)"},
+    {SUM_OF(1), SUM_OF(100000), "all_reduce(f32[1], sum)", "all_reduce(f32[100000], sum)"},
+    {SUM_OF(4), SUM_OF(1 << 20), "all_reduce(f32[4], sum)", "all_reduce(f32[1048576], sum)"},
+    {SUM_OF(100000), SUM_OF(500), "all_reduce(f32[100000], sum)", "all_reduce(f32[500], sum)"},
     {SUM_OF(8),
      {.op = OP_ALL_REDUCE, .dtype = COT_S32, .count = 8},
-     "(f32[8], sum), rank 2 called all_reduce(s32[8], sum)"},
+     "all_reduce(f32[8], sum)",
+     "all_reduce(s32[8], sum)"},
     {SUM_OF(8),
      {.op = OP_ALL_REDUCE, .dtype = COT_F32, .count = 8, .reduction = COT_MAX},
-     "(f32[8], sum), rank 2 called all_reduce(f32[8], max)"},
-    {{.op = OP_BROADCAST, .dtype = COT_U8, .count = 9},
-     {.op = OP_BROADCAST, .dtype = COT_U8, .count = 9, .root = ODD},
-     "broadcast(u8[9], root 0), rank 2 called broadcast(u8[9], root 2)"},
-    {{.op = OP_BARRIER}, SUM_OF(0), "rank 0 called barrier(), rank 2 called all_reduce(f32[0], sum)"},
+     "all_reduce(f32[8], sum)",
+     "all_reduce(f32[8], max)"},
+    // Two ranks only send, and then all only receive.
+    {BROADCAST_FROM(0), BROADCAST_FROM(ODD), "broadcast(u8[9], root 0)", "broadcast(u8[9], root 2)"},
+    {BROADCAST_FROM(ODD), BROADCAST_FROM(0), "broadcast(u8[9], root 2)", "broadcast(u8[9], root 0)"},
+    {{.op = OP_BARRIER}, SUM_OF(0), "barrier()", "all_reduce(f32[0], sum)"},
 };
 
 static trial_site open_site(job_rank *self) {
   trial_site site = {.comm = self->comm, .symmetric_bytes = 1 << 20};
   require_ok(cot_alloc(self->comm, site.symmetric_bytes, (void **)&site.symmetric));
+  job_sync(self);
   return site;
+}
+
+// Between hosts, a rank that needs nothing from the odd one may finish, and hears at its next call.
+static cot_status outcome(job_rank *self, cot_status status) {
+  return status == COT_OK && placed->hosts ? cot_barrier(self->comm, NULL) : status;
 }
 
 static void start_afresh(job_rank *self) {
@@ -46,15 +59,26 @@ static void start_afresh(job_rank *self) {
   require_status(cot_barrier(self->comm, NULL), COT_MISMATCH, "call");
   require_ok(job_shrink(self));
   require(cot_comm_size(self->comm) == RANKS);
+  job_sync(self);
 }
 
 static void differ_as_listed(job_rank *self) {
   for (size_t i = 0; i < LENGTH_OF(differences); i++) {
     trial_site site = open_site(self);
     require_working(self->comm);
+    job_sync(self);
     trial test = self->rank == ODD ? differences[i].odd : differences[i].usual;
     test.seed = i;
-    require_status(trial_run(&site, &test), COT_MISMATCH, differences[i].words);
+    cot_status status = outcome(self, trial_run(&site, &test));
+    const char *usual = differences[i].usual_words, *odd = differences[i].odd_words;
+    require_status(status, COT_MISMATCH, formatted("call 3: *rank ? called %s", usual));
+    require_status(status, COT_MISMATCH, formatted("call 3: *rank 2 called %s", odd));
+    require_status(status, COT_MISMATCH,
+                   "; before that, rank ? had called #2 all_reduce(s32[1], sum), #1 alloc(");
+    // In shared memory every rank sees all calls, so the pair is always the same.
+    if (!placed->hosts)
+      require_status(status, COT_MISMATCH,
+                     formatted("rank 0 called %s, rank 2 called %s; before that, rank 2", usual, odd));
     cot_free(site.symmetric);
     start_afresh(self);
   }
@@ -62,7 +86,7 @@ static void differ_as_listed(job_rank *self) {
 
 static void the_message_names_both_ranks_and_both_calls(void **state) {
   (void)state;
-  job_run((job){.size = RANKS}, differ_as_listed);
+  job_run_placed((job){.size = RANKS}, differ_as_listed);
 }
 
 static call_signature signature_of(const trial *test) {
@@ -73,9 +97,9 @@ static call_signature signature_of(const trial *test) {
                                     operation_has_root(test->op) ? test->root : 0)};
 }
 
-// trial_run checks the guard bytes around the buffers, and frees them at once.
+// trial_run checks the guard bytes around the buffers and any result, and frees the buffers at once.
 static void differ_at_random(job_rank *self) {
-  for (uint64_t seed = 0; seed < (SANITIZED ? 12 : 50); seed++) {
+  for (uint64_t seed = 0; seed < (SANITIZED ? 12 : placed->hosts ? 30 : 50); seed++) {
     trial usual = trial_draw(seed, RANKS, 1 << 19);
     trial odd = seed % 3 ? usual : trial_draw(~seed, RANKS, 1 << 19);
     usual.means = odd.means = BY_COLLECTIVE;
@@ -86,8 +110,10 @@ static void differ_at_random(job_rank *self) {
     if (call_equal(&calls[0], &calls[1])) continue;
     trial_site site = open_site(self);
     int culprit = (int)(seed % RANKS);
-    require_status(trial_run(&site, self->rank == culprit ? &odd : &usual), COT_MISMATCH,
-                   formatted("call 2: rank 0 called*, rank %d called", culprit ? culprit : 1));
+    require_status(outcome(self, trial_run(&site, self->rank == culprit ? &odd : &usual)), COT_MISMATCH,
+                   placed->hosts
+                       ? formatted("rank %d ", culprit)
+                       : formatted("call 2: rank 0 called*, rank %d called", culprit ? culprit : 1));
     cot_free(site.symmetric);
     start_afresh(self);
   }
@@ -95,8 +121,8 @@ static void differ_at_random(job_rank *self) {
 
 static void nothing_is_written_past_a_buffer(void **state) {
   (void)state;
-  job_run((job){.size = RANKS}, differ_at_random);
-  job_run((job){.size = RANKS, .threads = RANKS}, differ_at_random);
+  job_run_placed((job){.size = RANKS}, differ_at_random);
+  if (!placed->hosts) job_run((job){.size = RANKS, .threads = RANKS}, differ_at_random);
 }
 
 static void differ_in_pairs(job_rank *self) {
@@ -115,15 +141,17 @@ static void differ_in_pairs(job_rank *self) {
       {3, 1, "call 1: rank * called permute(u8["},
   };
   static const size_t counts[] = {0, 8, 4000, 300000};
-  for (size_t i = 0; i < LENGTH_OF(cases) * LENGTH_OF(counts); i++) {
+  // Between hosts an empty permute sends nothing, so its pairs are not compared.
+  for (size_t i = placed->hosts ? LENGTH_OF(cases) : 0; i < LENGTH_OF(cases) * LENGTH_OF(counts); i++) {
     size_t count = counts[i / LENGTH_OF(cases)];
     size_t at = i % LENGTH_OF(cases);
     int source = self->rank == ODD ? cases[at].source : (self->rank + RANKS - 1) % RANKS;
     int target = self->rank == ODD ? cases[at].target : (self->rank + 1) % RANKS;
     char *buffers = calloc(2, count + 1);
-    require_status(cot_permute(self->comm, buffers, buffers + count, count, COT_U8, source, &target,
-                               target != COT_NO_RANK, NULL),
-                   COT_MISMATCH, cases[at].words);
+    cot_status status = cot_permute(self->comm, buffers, buffers + count, count, COT_U8, source, &target,
+                                    target != COT_NO_RANK, NULL);
+    require_status(outcome(self, status), COT_MISMATCH,
+                   placed->hosts ? "call 1: *rank ? called permute(u8[" : cases[at].words);
     free(buffers);
     start_afresh(self);
   }
@@ -131,8 +159,8 @@ static void differ_in_pairs(job_rank *self) {
 
 static void permute_pairs(void **state) {
   (void)state;
-  job_run((job){.size = RANKS}, differ_in_pairs);
-  job_run((job){.size = RANKS, .threads = RANKS}, differ_in_pairs);
+  job_run_placed((job){.size = RANKS}, differ_in_pairs);
+  if (!placed->hosts) job_run((job){.size = RANKS, .threads = RANKS}, differ_in_pairs);
 }
 
 static void differ_in_splits(job_rank *self) {
@@ -149,13 +177,19 @@ static void differ_in_splits(job_rank *self) {
     size_t expected[RANKS] = {usual[i], usual[i], usual[i], usual[i]};
     size_t sent[RANKS] = {usual[i], usual[i], usual[i], usual[i]};
     if (self->rank == ODD) sent[receiver[i]] = odd[i];
-    require_status(
-        cot_ragged_all_to_all(self->comm, src, dst, sent, offsets, expected, offsets, COT_U8, NULL),
-        COT_MISMATCH,
-        formatted("rank 2 called ragged_all_to_all(u8) sending %zu elements to rank %d, rank %d called * "
-                  "expecting %zu from rank 2",
-                  odd[i], receiver[i], receiver[i], usual[i]));
-    require(!memchr(dst, 1, (size_t)RANKS * ROOM));
+    cot_status status =
+        cot_ragged_all_to_all(self->comm, src, dst, sent, offsets, expected, offsets, COT_U8, NULL);
+    status = outcome(self, status);
+    require_status(status, COT_MISMATCH, "call 1: *rank 2 *");
+    require_status(status, COT_MISMATCH, formatted("call 1: *rank %d *", receiver[i]));
+    if (!placed->hosts) {
+      require_status(
+          status, COT_MISMATCH,
+          formatted("rank 2 called ragged_all_to_all(u8) sending %zu elements to rank %d, rank %d called * "
+                    "expecting %zu from rank 2",
+                    odd[i], receiver[i], receiver[i], usual[i]));
+      require(!memchr(dst, 1, (size_t)RANKS * ROOM));
+    }
     start_afresh(self);
   }
   free(src);
@@ -164,8 +198,8 @@ static void differ_in_splits(job_rank *self) {
 
 static void ragged_splits(void **state) {
   (void)state;
-  job_run((job){.size = RANKS}, differ_in_splits);
-  job_run((job){.size = RANKS, .threads = RANKS}, differ_in_splits);
+  job_run_placed((job){.size = RANKS}, differ_in_splits);
+  if (!placed->hosts) job_run((job){.size = RANKS, .threads = RANKS}, differ_in_splits);
 }
 
 static void differ_in_refusals(job_rank *self) {
@@ -173,13 +207,17 @@ static void differ_in_refusals(job_rank *self) {
   require_status(cot_all_reduce(self->comm, NULL, &value, 1, COT_F32, COT_SUM, NULL), COT_INVALID_ARGUMENT,
                  "src");
   require_working(self->comm);
+  job_sync(self);
   // The corrected call looks just like the one that the others are in.
   if (self->rank == ODD)
     require_status(cot_all_reduce(self->comm, NULL, &value, 1, COT_F32, COT_SUM, NULL), COT_INVALID_ARGUMENT,
                    "src");
-  require_status(cot_all_reduce(self->comm, &value, &value, 1, COT_F32, COT_SUM, NULL), COT_MISMATCH,
-                 "call 3: rank 0 called all_reduce(f32[1], sum), rank 2 called all_reduce(refused for its "
-                 "arguments) and, as call 4, all_reduce(f32[1], sum)");
+  require_status(
+      cot_all_reduce(self->comm, &value, &value, 1, COT_F32, COT_SUM, NULL), COT_MISMATCH,
+      placed->hosts
+          ? "call 3: *rank 2 called *refused for its arguments"
+          : "call 3: rank 0 called all_reduce(f32[1], sum), rank 2 called all_reduce(refused for its "
+            "arguments) and, as call 4, all_reduce(f32[1], sum)");
   start_afresh(self);
 
   // So many that the first has left the history.
@@ -187,7 +225,8 @@ static void differ_in_refusals(job_rank *self) {
     require_status(cot_broadcast(self->comm, &value, &value, 1, COT_F32, -1, NULL), COT_INVALID_ARGUMENT,
                    "root");
   require_status(cot_barrier(self->comm, NULL), COT_MISMATCH,
-                 "call 1: rank 0 called something that was refused*as call 21");
+                 placed->hosts ? "call 1: rank 0 called something*was refused"
+                               : "call 1: rank 0 called something that was refused*as call 21");
   start_afresh(self);
 
   cot_comm *child = NULL;
@@ -195,41 +234,46 @@ static void differ_in_refusals(job_rank *self) {
   if (self->rank == ODD)
     require_status(cot_comm_split_many(&self->comm, NULL, &zero, 1, NULL, &child), COT_INVALID_ARGUMENT,
                    "colors is NULL");
-  require_status(cot_comm_split(self->comm, 0, 0, NULL, &child), COT_MISMATCH, "rank 2 called split(refused");
+  require_status(cot_comm_split(self->comm, 0, 0, NULL, &child), COT_MISMATCH,
+                 placed->hosts ? "rank 2 called *refused" : "rank 2 called split(refused");
 }
 
 static void a_refused_call_counts(void **state) {
   (void)state;
-  job_run((job){.size = RANKS}, differ_in_refusals);
+  job_run_placed((job){.size = RANKS}, differ_in_refusals);
 }
 
 static void differ_in_set_up(job_rank *self) {
   void *memory = self;
   require_status(cot_alloc(self->comm, self->rank == ODD ? 101 : 100, &memory), COT_MISMATCH,
-                 "rank 0 called alloc(100 bytes), rank 2 called alloc(101 bytes)");
+                 placed->hosts ? "rank 2 called alloc(101 bytes)"
+                               : "rank 0 called alloc(100 bytes), rank 2 called alloc(101 bytes)");
   require(!memory);
   start_afresh(self);
 
   cot_comm *child = NULL;
   char blocks[RANKS + 1][12] = {{0}};  // what a split gathers
-  require_status(self->rank == ODD ? cot_comm_split(self->comm, 0, 0, NULL, &child)
-                                   : cot_all_gather(self->comm, blocks[RANKS], blocks, 12, COT_U8, NULL),
-                 COT_MISMATCH, "rank 0 called all_gather(u8[12]), rank 2 called split()");
+  require_status(
+      self->rank == ODD ? cot_comm_split(self->comm, 0, 0, NULL, &child)
+                        : cot_all_gather(self->comm, blocks[RANKS], blocks, 12, COT_U8, NULL),
+      COT_MISMATCH,
+      placed->hosts ? "rank 2 called split()" : "rank 0 called all_gather(u8[12]), rank 2 called split()");
   start_afresh(self);
 
   cot_stream *stream = NULL;
   require_ok(cot_stream_create(NULL, &stream));
   require_ok(cot_broadcast(self->comm, blocks, blocks, 1, COT_U8, self->rank == ODD, stream));
-  require_status(cot_stream_synchronize(stream), COT_MISMATCH, "rank 2 called broadcast(u8[1], root 1)");
+  require_status(outcome(self, cot_stream_synchronize(stream)), COT_MISMATCH,
+                 "rank 2 called broadcast(u8[1], root 1)");
   cot_stream_destroy(stream);
 }
 
 static void allocations_splits_and_queued_calls(void **state) {
   (void)state;
-  job_run((job){.size = RANKS}, differ_in_set_up);
+  job_run_placed((job){.size = RANKS}, differ_in_set_up);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_message_names_both_ranks_and_both_calls),
       cmocka_unit_test(nothing_is_written_past_a_buffer),
@@ -238,5 +282,5 @@ int main(void) {
       cmocka_unit_test(a_refused_call_counts),
       cmocka_unit_test(allocations_splits_and_queued_calls),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  return run_everywhere(tests, LENGTH_OF(tests), argc, argv);
 }

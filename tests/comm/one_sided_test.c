@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "support/job.h"
+#include "support/placements.h"
 
 enum { WORDS = 3000 };
 
@@ -37,8 +37,8 @@ static void run_relay(job_rank *self) {
 
 static void whoever_sees_the_signal_sees_the_data(void **state) {
   (void)state;
-  job_run((job){.size = 2}, run_relay);
-  job_run((job){.size = 2, .threads = 2}, run_relay);
+  job_run_placed((job){.size = 2}, run_relay);
+  job_run_placed((job){.size = 2, .threads = 2}, run_relay);
 }
 
 static void run_counting(job_rank *self) {
@@ -52,7 +52,7 @@ static void run_counting(job_rank *self) {
 
 static void additions_are_atomic(void **state) {
   (void)state;
-  job_run((job){.size = 4, .threads = 2}, run_counting);
+  job_run_placed((job){.size = 4, .threads = 2}, run_counting);
 }
 
 static void run_comparisons(job_rank *self) {
@@ -78,7 +78,7 @@ static void run_comparisons(job_rank *self) {
 
 static void each_comparison_holds_or_times_out(void **state) {
   (void)state;
-  job_run((job){.size = 1, .unjoined = true}, run_comparisons);
+  job_run_placed((job){.size = 1, .unjoined = true}, run_comparisons);
 }
 
 static void run_direct_address(job_rank *self) {
@@ -121,8 +121,10 @@ static void check_ranges(job_rank *self, shared *own, cot_stream *stream) {
                  "src is out of range");
   require_status(cot_put(comm, own->data, local, 1, COT_U64, peer, stream), COT_INVALID_ARGUMENT,
                  "dst is not in memory from cot_alloc");
-  require_status(cot_put(comm, local, theirs, 1, COT_U64, peer, stream), COT_INVALID_ARGUMENT,
-                 "not in this rank's own part");
+  require(theirs || placed->hosts);
+  if (theirs)
+    require_status(cot_put(comm, local, theirs, 1, COT_U64, peer, stream), COT_INVALID_ARGUMENT,
+                   "not in this rank's own part");
   require_status(cot_put(comm, NULL, own, 1, COT_U64, peer, stream), COT_INVALID_ARGUMENT, "src is NULL");
   require_status(cot_put(comm, local, own, 1, COT_U64, 2, stream), COT_INVALID_ARGUMENT, "target is 2");
   require_status(cot_get(comm, own, local, SIZE_MAX, COT_U64, peer, stream), COT_INVALID_ARGUMENT,
@@ -156,6 +158,7 @@ static void run_bad_ranges(job_rank *self) {
   require_status(cot_get(child, own, &value, 1, COT_U64, 0, NULL), COT_INVALID_ARGUMENT,
                  "on this communicator");
   require_ok(cot_get(self->comm, own, &value, 1, COT_U64, 0, NULL));
+  job_sync(self);
   cot_free(own);
   require_status(cot_get(self->comm, own, &value, 1, COT_U64, 0, NULL), COT_INVALID_ARGUMENT,
                  "src is not in");
@@ -165,8 +168,8 @@ static void run_bad_ranges(job_rank *self) {
 
 static void bad_ranges_are_refused_and_touch_nothing(void **state) {
   (void)state;
-  job_run((job){.size = 2}, run_bad_ranges);
-  job_run((job){.size = 2, .threads = 2}, run_bad_ranges);
+  job_run_placed((job){.size = 2}, run_bad_ranges);
+  job_run_placed((job){.size = 2, .threads = 2}, run_bad_ranges);
 }
 
 static void run_dead_signaller(job_rank *self) {
@@ -185,8 +188,8 @@ static void run_dead_signaller(job_rank *self) {
 
 static void a_wait_notices_a_dead_peer_but_gets_its_last_signal(void **state) {
   (void)state;
-  job_run((job){.size = 2, .killable = true, .argument = &(int){1}}, run_dead_signaller);
-  job_run((job){.size = 2, .killable = true, .argument = &(int){COT_ANY_RANK}}, run_dead_signaller);
+  job_run_placed((job){.size = 2, .killable = true, .argument = &(int){1}}, run_dead_signaller);
+  job_run_placed((job){.size = 2, .killable = true, .argument = &(int){COT_ANY_RANK}}, run_dead_signaller);
 }
 
 static void run_destroyed_wait(job_rank *self) {
@@ -204,18 +207,19 @@ static void run_destroyed_wait(job_rank *self) {
 
 static void destroying_the_communicator_ends_a_queued_wait(void **state) {
   (void)state;
-  job_run((job){.size = 1}, run_destroyed_wait);
+  job_run_placed((job){.size = 1}, run_destroyed_wait);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(whoever_sees_the_signal_sees_the_data),
       cmocka_unit_test(additions_are_atomic),
       cmocka_unit_test(each_comparison_holds_or_times_out),
-      cmocka_unit_test(a_peer_s_part_can_be_addressed_and_outlives_it),
       cmocka_unit_test(bad_ranges_are_refused_and_touch_nothing),
       cmocka_unit_test(a_wait_notices_a_dead_peer_but_gets_its_last_signal),
       cmocka_unit_test(destroying_the_communicator_ends_a_queued_wait),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  const struct CMUnitTest shm_only[] = {cmocka_unit_test(a_peer_s_part_can_be_addressed_and_outlives_it)};
+  int failed = run_everywhere(tests, LENGTH_OF(tests), argc, argv);
+  return failed + (argc > 2 ? 0 : cmocka_run_group_tests(shm_only, NULL, NULL));
 }

@@ -3,6 +3,7 @@
 
 #include "comm/comm.h"
 #include "support/exercise.h"
+#include "support/placements.h"
 
 static void split_in_several_ways(job_rank *self) {
   int rank = self->rank;
@@ -45,7 +46,7 @@ static void split_in_several_ways(job_rank *self) {
 static void colors_keys_and_nesting(void **state) {
   (void)state;
   for (int threads = 1; threads <= 7; threads += 3)
-    job_run((job){.size = 6, .threads = threads}, split_in_several_ways);
+    job_run_placed((job){.size = 6, .threads = threads}, split_in_several_ways);
 }
 
 // One thread drives all of them, through a stream each.
@@ -105,7 +106,7 @@ static void make_many(job_rank *self) {
 
 static void one_thread_makes_and_splits_several_ranks(void **state) {
   (void)state;
-  job_run((job){.size = 2, .unjoined = true}, make_many);
+  job_run_placed((job){.size = 2, .unjoined = true}, make_many);
 }
 
 static void make_many_in_vain(job_rank *self) {
@@ -118,14 +119,14 @@ static void make_many_in_vain(job_rank *self) {
 
 static void all_local_ranks_fail_together(void **state) {
   (void)state;
-  job_run((job){.size = 1, .unjoined = true}, make_many_in_vain);
+  job_run_placed((job){.size = 1, .unjoined = true}, make_many_in_vain);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(colors_keys_and_nesting),
       cmocka_unit_test(one_thread_makes_and_splits_several_ranks),
       cmocka_unit_test(all_local_ranks_fail_together),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  return run_everywhere(tests, LENGTH_OF(tests), argc, argv);
 }

@@ -11,11 +11,6 @@ static void require_failure(cot_comm *comm, cot_status status, cot_cause cause, 
            got.rank, (int)got.call);
 }
 
-static void stay_for_all(job_rank *self, int count) {
-  job_raise(self, 0);
-  job_await(self, 0, count);
-}
-
 static void shorten(job_rank *self) {
   sleep_seconds(0.05);
   require_ok(cot_comm_set_timeout(self->comm, 0.01));
@@ -37,7 +32,7 @@ static void run_changes(job_rank *self) {
     require_failure(self->comm, COT_TIMEOUT, COT_CAUSE_LATE, 1, 2);
     pthread_join(helper, NULL);
   }
-  stay_for_all(self, 2);
+  job_meet(self, 0, 2);
 }
 
 static void a_timeout_changes_for_one_call_or_for_one_that_is_waiting(void **state) {
@@ -49,7 +44,7 @@ static void run_cause(job_rank *self) {
   cot_cause cause = *(const cot_cause *)self->argument;
   int value = 0;
   require_ok(cot_barrier(self->comm, NULL));
-  stay_for_all(self, 3);
+  job_meet(self, 0, 3);
   if (self->rank == 2) {
     if (cause == COT_CAUSE_DIED) job_die();
     if (cause == COT_CAUSE_LEFT) return;

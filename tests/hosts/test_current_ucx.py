@@ -25,8 +25,10 @@ def test_it_is_the_one_that_is_loaded(variables):
     "command",
     [
         "hosts_guest_test",
-        "hosts_promises_test *rank_0",
-        "hosts_promises_test mismatches*",
+        "hosts_layouts_test *rank_0",
+        "comm_guest_test the_process_keeps* ucx",
+        "comm_guest_test *child* tiered_ucx",
+        "comm_mismatch_test * tiered_ucx",
         "comm_transfer_test blocking_calls* ucx",
         "chaos 30 3 hosts",
     ],

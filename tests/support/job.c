@@ -56,6 +56,11 @@ void job_await(job_rank *self, int flag, int times) {
   while (atomic_load(&self->board->flags[flag]) < times) sleep_seconds(0.001);
 }
 
+void job_sync(job_rank *self) {
+  int round = atomic_fetch_add(&self->board->arrivals, 1) / self->size;
+  while (atomic_load(&self->board->arrivals) / self->size == round) sleep_seconds(0.0002);
+}
+
 void job_await_state(job_rank *self, int rank, char state) {
   process_status status;
   while (!procfs_process(atomic_load(&self->board->pids[rank]), &status) || status.state != state)
@@ -180,6 +185,7 @@ static _Noreturn void run_process(runner first, int count) {
   const char *hosts = first.plan->hosts;
   size_t process = (size_t)first.self.rank / max_size(1, (size_t)first.plan->threads);
   if (hosts) move_to_host(hosts[process % strlen(hosts)]);
+  if (first.plan->transport) setenv("COTERIE_TRANSPORT", first.plan->transport, 1);
   for (int i = count - 1; i >= 0; i--) {
     runners[i] = first;
     runners[i].self.rank += i;

@@ -14,6 +14,7 @@ typedef struct {
   atomic_bool failed;  // a rank has called job_fail, whatever has killed it since
   atomic_int pids[JOB_MOST_RANKS];
   atomic_int flags[JOB_FLAGS];
+  atomic_int arrivals;  // at job_sync
   _Atomic int64_t values[JOB_MOST_RANKS];
   _Alignas(max_align_t) char notes[1 << 16];
 } job_board;
@@ -38,6 +39,7 @@ typedef struct {
   // It has a letter for each process, and repeats.
   const char *hosts;
   const char *backend;
+  const char *transport;  // optional: the ranks' COTERIE_TRANSPORT
   const void *argument;
   // Optional. Runs in the test's own process while the ranks do, and returns NULL or what went wrong.
   const char *(*meddle)(job_board *board, const void *argument);
@@ -62,6 +64,16 @@ void job_require_status(cot_status got, cot_status wanted, const char *words, co
 // Waits, without using the library, until `flag` has been raised that many times.
 void job_await(job_rank *self, int flag, int times);
 static inline void job_raise(job_rank *self, int flag) { atomic_fetch_add(&self->board->flags[flag], 1); }
+
+// Raises the flag, and then waits as `job_await` does.
+static inline void job_meet(job_rank *self, int flag, int times) {
+  job_raise(self, flag);
+  job_await(self, flag, times);
+}
+
+// A barrier of all the job's ranks that does not use the library. Between hosts, what one rank does next
+// could otherwise fail a call that another is still finishing.
+void job_sync(job_rank *self);
 
 // Waits until that rank is asleep in a system call, or is stopped: the letter is that of /proc/PID/stat.
 void job_await_state(job_rank *self, int rank, char state);

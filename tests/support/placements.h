@@ -4,17 +4,22 @@
 #include "support/job.h"
 
 typedef struct {
-  const char *name, *hosts, *backend;
+  const char *name, *hosts, *backend, *transport;
 } placement;
 
-// With the third, ranks 0 and 1 are neighbours in a job that has a network.
-static const placement placements[] = {
-    {"shm", NULL, NULL}, {"tcp", "ab", "tiered"}, {"neighbours", "aab", "tiered"}, {"ucx", "ab", "ucx"}};
+// With the third, ranks 0 and 1 are neighbours in a job that has a network, and the next two are alone. The
+// last counts every rank as a host.
+static const placement placements[] = {{"shm", NULL, NULL, NULL},
+                                       {"tcp", "ab", "tiered", NULL},
+                                       {"neighbours", "aabc", "tiered", NULL},
+                                       {"tiered_ucx", "abb", "tiered", "ucx"},
+                                       {"ucx", "ab", "ucx", NULL}};
 static const placement *placed = placements;
 
 static inline job_board *job_run_placed(job plan, void (*body)(job_rank *self)) {
   plan.hosts = placed->hosts;
   plan.backend = placed->backend;
+  plan.transport = placed->transport;
   return job_run(plan, body);
 }
 

@@ -111,17 +111,21 @@ census census_take(void) {
   return now;
 }
 
-void census_require(census before) {
+// Returns what has grown, or NULL.
+static const char *growth(census before, census now) {
   enum { CACHED_BYTES = SANITIZED ? 0 : 16 << 10 };  // glibc counts some freed blocks as in use
-  census now = census_take();
-  // A thread stays listed for a moment after it has been joined.
-  for (int tries = 0; now.threads > before.threads && tries < 10000; tries++, now = census_take())
-    sleep_seconds(0.001);
-  require(now.descriptors <= before.descriptors);
-  require(now.threads <= before.threads);
-  require(now.shared_mappings <= before.shared_mappings);
-  require(SANITIZED || now.mappings <= before.mappings);
-  require(now.heap_bytes <= before.heap_bytes + CACHED_BYTES);
+  if (now.descriptors > before.descriptors) return "descriptors";
+  if (now.threads > before.threads) return "threads";
+  if (now.shared_mappings > before.shared_mappings) return "shared mappings";
+  if (!SANITIZED && now.mappings > before.mappings) return "mappings";
+  return now.heap_bytes > before.heap_bytes + CACHED_BYTES ? "heap bytes" : NULL;
+}
+
+void census_require(census before) {
+  // A thread stays listed for a moment after it has been joined, and connections close in the background.
+  const char *grown;
+  for (int tries = 0; (grown = growth(before, census_take())) && tries < 5000; tries++) sleep_seconds(0.001);
+  if (grown) job_fail(__FILE__, __LINE__, "the process holds more %s than it did", grown);
 }
 
 void sandbox_show_own_network(void) {
