@@ -41,7 +41,7 @@ static void check(job_rank *self, operation op, cot_dtype dtype, cot_reduction r
   free(src);
 }
 
-enum { LONG_COUNT = (3 << 18) + 1001 };
+enum { LONG_COUNT = (3 << 18) + 1001, MOST_SHARERS = 7 };
 
 static void reduce_long_arrays(job_rank *self) {
   collective narrow = {
@@ -81,7 +81,7 @@ static uint64_t take_bytes_sent(job_rank *self) {
 
 // Two of a host's ranks each send a quarter or more of its bytes, unless those are next to none.
 static void require_shared(job_rank *self) {
-  uint64_t own = take_bytes_sent(self), all[5];
+  uint64_t own = take_bytes_sent(self), all[MOST_SHARERS];
   require_ok(cot_all_gather(self->comm, &own, all, 1, COT_U64, NULL));
   int count, sharers = 0;
   const int *ranks = tiered_neighbours(tiered_of(self->comm->endpoint), &count);
@@ -92,22 +92,22 @@ static void require_shared(job_rank *self) {
 }
 
 static void share_long_calls(job_rank *self) {
-  enum { BLOCK = LONG_COUNT / 5 };
+  const uint32_t block = LONG_COUNT / (uint32_t)self->size, count = block * (uint32_t)self->size;
   check(self, OP_ALL_REDUCE, COT_F32, COT_SUM, LONG_COUNT, APART);
   require_shared(self);
   check(self, OP_ALL_REDUCE, COT_S32, COT_SUM, LONG_COUNT, IN_PLACE);
   require_shared(self);
   check(self, OP_REDUCE_SCATTER, COT_S64, COT_MAX, LONG_COUNT, IN_PLACE);
   require_shared(self);
-  static uint32_t data[5 * BLOCK];
-  for (uint32_t i = 0; i < 5 * BLOCK; i++) data[i] = i / BLOCK == (uint32_t)self->rank ? i : 0;
-  require_ok(cot_all_gather(self->comm, data + (size_t)self->rank * BLOCK, data, BLOCK, COT_U32, NULL));
-  for (uint32_t i = 0; i < 5 * BLOCK; i++) require(data[i] == i);
+  static uint32_t data[LONG_COUNT];
+  for (uint32_t i = 0; i < count; i++) data[i] = i / block == (uint32_t)self->rank ? i : 0;
+  require_ok(cot_all_gather(self->comm, data + (size_t)self->rank * block, data, block, COT_U32, NULL));
+  for (uint32_t i = 0; i < count; i++) require(data[i] == i);
   require_shared(self);
   for (int root = 0; root < self->size; root += 2) {
     if (self->rank != root) memset(data, 0, sizeof data);
     require_ok(cot_broadcast(self->comm, data, data, LENGTH_OF(data), COT_U32, root, NULL));
-    for (uint32_t i = 0; i < 5 * BLOCK; i++) require(data[i] == i);
+    for (uint32_t i = 0; i < count; i++) require(data[i] == i);
     require_shared(self);
   }
 }
@@ -116,6 +116,7 @@ static void the_ranks_of_a_host_share_the_sending(void **state) {
   (void)state;
   job_run((job){.size = 5, .hosts = "aaabb"}, share_long_calls);
   job_run((job){.size = 5, .hosts = "ababa"}, share_long_calls);
+  job_run((job){.size = 7, .hosts = "aabbbcc"}, share_long_calls);
 }
 
 static void cancel_out(job_rank *self) {

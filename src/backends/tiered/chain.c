@@ -4,7 +4,7 @@
 // that gets it.
 //
 // Each of a host's ranks folds, sends and receives one slice of every chunk.
-#include "backends/tiered/tiered.h"
+#include "backends/tiered/slices.h"
 
 // Of a partial result.
 enum { LEAST_CHUNK_BYTES = 128 << 10, SLICE_BYTES = 512 << 10, MOST_CHUNK_BYTES = 4 << 20 };
@@ -21,11 +21,6 @@ typedef struct {
   char *partials[2];      // one comes in while the other goes out
   char *spare;
 } chain;
-
-// Elements of the input.
-typedef struct {
-  size_t at, count;
-} element_range;
 
 static chain chain_of(tiered_endpoint *self, const collective *call) {
   bool narrow = call->dtype == COT_F16 || call->dtype == COT_BF16;
@@ -72,23 +67,11 @@ bool tiered_chains(tiered_endpoint *self, const collective *call) {
 
 // ---- Who has which elements.
 
-static element_range overlap(element_range a, element_range b) {
-  size_t at = max_size(a.at, b.at);
-  size_t end = min_size(a.at + a.count, b.at + b.count);
-  return at < end ? (element_range){at, end - at} : (element_range){0};
-}
-
 // Empty before the first and after the last.
 static element_range chunk_at(const chain *line, long index) {
   if (index < 0) return (element_range){0};
-  return overlap((element_range){(size_t)index * line->chunk_count, line->chunk_count},
-                 (element_range){0, line->count});
-}
-
-static element_range slice_of(const chain *line, int rank, element_range chunk) {
-  const int *first = &line->self->firsts[line->self->hosts[rank]];
-  size_t count = divide_up(chunk.count, (size_t)(first[1] - first[0]));
-  return overlap((element_range){chunk.at + (size_t)(rank - first[0]) * count, count}, chunk);
+  return range_overlap((element_range){(size_t)index * line->chunk_count, line->chunk_count},
+                       (element_range){0, line->count});
 }
 
 // What that rank's output holds of the whole result.
@@ -106,26 +89,15 @@ static char *result_of(const chain *line, element_range own) {
 
 // ---- Within a host.
 
-static cot_status within_host(const chain *line, operation op, const char *src, char *dst, size_t count) {
-  collective part = *line->call;
-  part.op = op;
-  part.src = src;
-  part.dst = dst;
-  part.bytes = count * line->element;
-  part.stage = 2;
-  part.ragged = tiered_lists(line->self);
-  return line->self->base.host->backend->run(line->self->base.host, &part);
-}
-
 static cot_status gather_operands(const chain *line, element_range chunk) {
-  size_t count = slice_of(line, line->rank, chunk).count;
+  size_t count = slice_of(line->self, line->rank, chunk).count;
   for (int place = 0; place < line->neighbours; place++) {
     bool other = line->first + place != line->rank;
-    element_range theirs = slice_of(line, line->first + place, chunk);
+    element_range theirs = slice_of(line->self, line->first + place, chunk);
     tiered_list(line->self, place, other ? theirs.count : 0, theirs.at, other ? count : 0,
                 (size_t)place * count);
   }
-  return within_host(line, OP_RAGGED_ALL_TO_ALL, line->call->src, line->operands, 0);
+  return slices_exchange(line->self, line->call, line->call->src, line->operands);
 }
 
 static void fold_slice(const chain *line, element_range own, char *partial) {
@@ -158,56 +130,43 @@ static void fold_slice(const chain *line, element_range own, char *partial) {
 
 // Gives the ranks of this host what they want of each other's slices of the result.
 static cot_status share_result(const chain *line, element_range chunk) {
-  const collective *call = line->call;
-  element_range own = slice_of(line, line->rank, chunk);
+  element_range own = slice_of(line->self, line->rank, chunk);
+  if (line->call->op == OP_ALL_REDUCE)
+    return slices_gather(line->self, line->call, chunk, result_of(line, own));
   element_range output = output_of(line, line->rank);
-  char *result = result_of(line, own);
-  if (call->op == OP_ALL_REDUCE && chunk.count % (size_t)line->neighbours == 0)
-    return within_host(line, OP_ALL_GATHER, result, call->dst + chunk.at * line->element, own.count);
   for (int place = 0; place < line->neighbours; place++) {
-    int rank = line->first + place;
-    bool in_place = call->op == OP_ALL_REDUCE && rank == line->rank;
-    element_range sent = overlap(own, in_place ? (element_range){0} : output_of(line, rank));
-    element_range got = overlap(slice_of(line, rank, chunk), in_place ? (element_range){0} : output);
+    element_range sent = range_overlap(own, output_of(line, line->first + place));
+    element_range got = range_overlap(slice_of(line->self, line->first + place, chunk), output);
     tiered_list(line->self, place, sent.count, sent.at - own.at, got.count, got.at - output.at);
   }
-  return within_host(line, OP_RAGGED_ALL_TO_ALL, result, call->dst, 0);
+  return slices_exchange(line->self, line->call, line->spare, line->call->dst);
 }
 
 // ---- Between hosts.
 
-// Plans the move of what `theirs` has in common with `own`, which lies at `buffer`.
-static void plan_overlap(const chain *line, bool sends, int peer, element_range theirs, element_range own,
-                         char *buffer, size_t element) {
-  net_plan *plan = &line->self->net.call.plan;
-  element_range common = overlap(theirs, own);
-  if (common.count == 0) return;
-  char *place = buffer + (common.at - own.at) * element;
-  if (sends) plan_send(plan, peer, place, common.count * element);
-  if (!sends) plan_receive(plan, peer, place, NULL, common.count * element);
+static void plan_partial(const chain *line, cot_direction direction, int host, long index) {
+  slices_plan(line->self, direction, host, chunk_at(line, index), line->partials[index & 1], line->wide);
 }
 
-// Plans the move of this rank's slice to or from the slices of another host, or for NULL of its result.
-static void plan_slice(const chain *line, bool sends, int host, element_range chunk, char *partial) {
-  element_range own = slice_of(line, line->rank, chunk);
-  for (int peer = line->self->firsts[host]; own.count && peer < line->self->firsts[host + 1]; peer++) {
-    plan_overlap(line, sends, peer, slice_of(line, peer, chunk), own,
-                 partial ? partial : result_of(line, own),
-                 partial ? dtype_table[line->wide].size : line->element);
-  }
+static void plan_result(const chain *line, cot_direction direction, int host, long index) {
+  element_range chunk = chunk_at(line, index);
+  slices_plan(line->self, direction, host, chunk, result_of(line, slice_of(line->self, line->rank, chunk)),
+              line->call->dtype);
 }
 
 // Plans the move of a chunk that the last host has just finished, to the outputs of the others.
 static void plan_outputs(const chain *line, element_range chunk) {
   int first_finisher = line->self->firsts[line->last_host];
-  element_range own = slice_of(line, line->rank, chunk);
+  element_range own = slice_of(line->self, line->rank, chunk);
   element_range output = output_of(line, line->rank);
   if (line->host == line->last_host) {
     for (int peer = 0; peer < first_finisher; peer++)
-      plan_overlap(line, true, peer, output_of(line, peer), own, line->spare, line->element);
+      slices_plan_overlap(line->self, COT_SEND, peer, output_of(line, peer), own, line->spare,
+                          line->call->dtype);
   } else {
     for (int peer = first_finisher; peer < line->self->net.size; peer++)
-      plan_overlap(line, false, peer, slice_of(line, peer, chunk), output, line->call->dst, line->element);
+      slices_plan_overlap(line->self, COT_RECV, peer, slice_of(line->self, peer, chunk), output,
+                          line->call->dst, line->call->dtype);
   }
 }
 
@@ -219,15 +178,13 @@ static cot_status exchange(const chain *line, long turn) {
   long arriving = added - line->last_host;
   bool last = host == line->last_host;
   plan_reset(&net->call.plan, NULL, line->call->dtype);
-  if (!last) plan_slice(line, true, host + 1, chunk_at(line, added), line->partials[added & 1]);
   bool goes_round = line->call->op == OP_ALL_REDUCE;
+  if (!last) plan_partial(line, COT_SEND, host + 1, added);
   if (goes_round && host + 1 != line->last_host)
-    plan_slice(line, true, last ? 0 : host + 1, chunk_at(line, last ? added : arriving - 1), NULL);
-  if (!goes_round && last) plan_outputs(line, chunk_at(line, added));
-  if (host > 0) plan_slice(line, false, host - 1, chunk_at(line, added + 1), line->partials[(added + 1) & 1]);
-  if (goes_round && !last)
-    plan_slice(line, false, host ? host - 1 : line->last_host, chunk_at(line, arriving), NULL);
-  if (!goes_round && !last) plan_outputs(line, chunk_at(line, turn - line->last_host));
+    plan_result(line, COT_SEND, last ? 0 : host + 1, last ? added : arriving - 1);
+  if (host > 0) plan_partial(line, COT_RECV, host - 1, added + 1);
+  if (goes_round && !last) plan_result(line, COT_RECV, host ? host - 1 : line->last_host, arriving);
+  if (!goes_round) plan_outputs(line, chunk_at(line, turn - line->last_host));
   TRY(plan_status(&net->call.plan));
   calls_launch(net, line->call->op == OP_REDUCE);
   return calls_await(net, &(collective){.timeout = line->call->timeout, .stage = 1}, NULL);
@@ -246,7 +203,9 @@ static cot_status reserve_buffers(chain *line) {
 }
 
 cot_status tiered_reduce_along_hosts(tiered_endpoint *self, const collective *call) {
-  chain line = chain_of(self, call);
+  collective later_stages = *call;
+  later_stages.stage = 2;
+  chain line = chain_of(self, &later_stages);
   TRY(reserve_buffers(&line));
   // A neighbour that is late, or in another call, is found here.
   TRY(self->base.host->backend->run(
@@ -257,7 +216,7 @@ cot_status tiered_reduce_along_hosts(tiered_endpoint *self, const collective *ca
     long added = turn - line.host;
     element_range chunk = chunk_at(&line, added);
     if (chunk.count) TRY(gather_operands(&line, chunk));
-    element_range own = slice_of(&line, line.rank, chunk);
+    element_range own = slice_of(self, line.rank, chunk);
     if (own.count) fold_slice(&line, own, line.partials[added & 1]);
     TRY(exchange(&line, turn));
     if (!last) chunk = chunk_at(&line, call->op == OP_ALL_REDUCE ? added - line.last_host : -1);

@@ -5,7 +5,8 @@
 
 #include "backends/tiered/tiered.h"
 
-enum { MOST_LEADERS = 8 };  // on one host
+enum { RING_BYTES = 256 << 10 };  // from each host; below that, fewer steps matter more
+enum { MOST_LEADERS = 8 };        // on one host
 enum { CHUNK_BYTES = 1 << 20, LEAST_BLOCK_CHUNK_BYTES = 4 << 10 };
 enum { SHARED_BYTES = 16 << 10 };  // an all-to-all whose inputs make no more than this goes as an all-gather
 
@@ -258,6 +259,8 @@ cot_status tiered_run_stages(tiered_endpoint *self, const collective *call) {
   staged_call line = {.self = self, .call = call};
   operation op = call->op;
   if (op == OP_RAGGED_ALL_TO_ALL) return directly(&line);
+  if (op == OP_ALL_GATHER && self->ordered && call->bytes * (size_t)self->fewest_ranks >= RING_BYTES)
+    return tiered_gather_round_hosts(self, call);
   if (call->bytes == 0 || operation_reduces(op) || op == OP_BROADCAST || op == OP_ALL_GATHER)
     return through_leaders(&line);
   if (op == OP_ALL_TO_ALL && call->bytes <= SHARED_BYTES / (size_t)self->net.size / (size_t)self->net.size)

@@ -76,4 +76,6 @@ cot_status tiered_reduce_in_order(tiered_endpoint *self, const collective *given
 bool tiered_chains(tiered_endpoint *self, const collective *call);
 cot_status tiered_reduce_along_hosts(tiered_endpoint *self, const collective *call);
 
+cot_status tiered_gather_round_hosts(tiered_endpoint *self, const collective *given);
+
 extern const membership_ops tiered_membership;
