@@ -97,7 +97,7 @@ static size_t draw_packet(uint64_t *seed, uint64_t context, char *out) {
   size_t small = random_below(seed, 4);
   packet_header header = {
       .frame = {.bytes = (uint32_t)(random_below(seed, 2) ? small : random_below(seed, 1200)),
-                .kind = (uint8_t)random_below(seed, random_below(seed, 3) ? 4 : 34),
+                .kind = (uint8_t)random_below(seed, random_below(seed, 3) ? 4 : 37),
                 .variant = (uint8_t)random_below(seed, 6),
                 .tag = (int32_t)random_below(seed, 3),
                 .ticket = (uint32_t)random_below(seed, 3),

@@ -97,7 +97,7 @@ static cot_status set_up(shm_endpoint *shm, const join_params *params) {
     shm->one_process &= group->table->members[rank].card.process == group->self->card.process;
   }
   shm_transport_init(&shm->transport, group, group->common_area + 2 * ring_bytes, shm->kernels,
-                     shm->tuned.stream_from / 2);
+                     shm->tuned.try_streaming_from);
   p2p_params messages = {shm->rank, shm->size, shm->base.crowded, &shm->base.timeout, &shm->transport, NULL};
   if (shm->base.messages) p2p_bind(shm->base.messages, &messages);
   return COT_OK;
