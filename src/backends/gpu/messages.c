@@ -92,7 +92,7 @@ static void notice_done(event_listener *listener, cot_event *done) {
   }
 }
 
-// Callers' tags are never negative.
+// Callers' tags are never negative, and cot_comm_create_group has those below -2^30.
 static int payload_tag(const parcel *self) { return -1 - 2 * self->label.ticket; }
 static int proposal_tag(const parcel *self) { return -2 - 2 * self->label.ticket; }
 
@@ -225,7 +225,7 @@ static cot_status post_envelope(parcel *self) {
     message.sender = &request->peer;
     return post(self, message, open_envelope);
   }
-  int32_t ticket = (int32_t)(atomic_fetch_add(&self->whole->gpu->tickets, 1) % (1U << 30));
+  int32_t ticket = (int32_t)(atomic_fetch_add(&self->whole->gpu->tickets, 1) % (1U << 29));
   self->label = (envelope){request->count, (int32_t)request->dtype, ticket};
   return post(self, message, move_payload);
 }
