@@ -53,7 +53,7 @@ typedef struct {
 } cot_envelope;
 
 // Describes the message that the next such receive would get, and leaves it for that. The first blocks until
-// there is one. The second never blocks, and gives COT_NO_RANK as the sender if there is none. Not on GPUs.
+// there is one. The second never blocks, and gives COT_NO_RANK as the sender if there is none.
 COT_API cot_status cot_probe(cot_comm *comm, int source, int tag, cot_envelope *out);
 COT_API cot_status cot_try_probe(cot_comm *comm, int source, int tag, cot_envelope *out);
 

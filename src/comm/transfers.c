@@ -35,7 +35,7 @@ ALWAYS_INLINE cot_status check_transfer(const cot_comm *comm, const cot_transfer
   out->tag = given->tag;
   out->sender = given->sender;
   out->received = NULL;
-  out->probes = false;
+  out->probes = out->external = false;
   if (UNLIKELY(given->peer == COT_NO_RANK)) return COT_OK;
   return check_buffer(sends ? "src" : "dst", (extent){(uintptr_t)out->buffer, out->bytes}, given->dtype);
 }
@@ -189,14 +189,8 @@ cot_status cot_recv_up_to(cot_comm *comm, void *dst, size_t capacity, cot_dtype 
   return submit_one(comm, &given, received, stream, out);
 }
 
-static cot_status check_on_host(const cot_comm *comm, const char *what) {
-  return comm->gpu ? FAIL(COT_UNSUPPORTED, "the %s backend cannot %s", comm->endpoint->backend->name, what)
-                   : COT_OK;
-}
-
 static cot_status probe(cot_comm *comm, int source, int tag, bool blocks, cot_envelope *out) {
   TRY(comm_check(comm));
-  TRY(check_on_host(comm, "probe for messages"));
   if (!out || out->struct_size < sizeof *out)
     return FAIL(COT_INVALID_ARGUMENT, "out is NULL, or its struct_size is not sizeof(cot_envelope)");
   *out = (cot_envelope){.struct_size = out->struct_size, .sender = COT_NO_RANK, .dtype = COT_U8};
@@ -205,7 +199,8 @@ static cot_status probe(cot_comm *comm, int source, int tag, bool blocks, cot_en
       comm, &(cot_transfer){.direction = COT_RECV, .dtype = COT_U8, .peer = source, .tag = tag}, &request));
   if (source == COT_NO_RANK) return COT_OK;
   request.probes = true;
-  TRY((blocks ? p2p_transfer : p2p_try_probe)(comm->endpoint->messages, &request));
+  TRY((blocks ? p2p_transfer : p2p_try_probe)((comm->gpu ? comm->endpoint->host : comm->endpoint)->messages,
+                                              &request));
   *out = (cot_envelope){out->struct_size, request.peer, request.dtype, request.count};
   return COT_OK;
 }
@@ -246,7 +241,9 @@ cot_status cot_transfer_cancel(cot_event *event, bool *cancelled) {
   if (cancelled) *cancelled = false;
   event_batch *held = NULL;
   TRY(find_batch(event, &held));
-  TRY(check_on_host(held->comm, "cancel a receive"));
+  if (held->comm->gpu)
+    return FAIL(COT_UNSUPPORTED, "the %s backend cannot cancel a receive",
+                held->comm->endpoint->backend->name);
   bool withdrawn = p2p_cancel(held->comm->endpoint->messages, &held->batch);
   if (cancelled) *cancelled = withdrawn;
   return COT_OK;

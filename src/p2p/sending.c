@@ -62,8 +62,14 @@ static bool write_send(p2p_engine *self, p2p_peer *peer, size_t *written) {
 
 static void write_frames(p2p_engine *self, p2p_peer *peer) {
   for (size_t none = 0; peer->accepting.first;) {
-    if (!write_frame(self, peer, FRAME_ACCEPT, transfer_of(peer->accepting.first), &none)) break;
-    queue_push(&peer->accepted, queue_pop(&peer->accepting));
+    transfer *receive = transfer_of(peer->accepting.first);
+    if (!write_frame(self, peer, FRAME_ACCEPT, receive, &none)) break;
+    queue_pop(&peer->accepting);
+    if (transfer_is_external(receive, self->params.rank)) {
+      engine_finish(self, receive);
+    } else {
+      queue_push(&peer->accepted, &receive->node);
+    }
   }
   for (size_t written = 0; peer->sending.first && written < TURN_BYTES;) {
     if (!write_send(self, peer, &written)) break;
@@ -119,6 +125,10 @@ cot_status sending_accepted(p2p_engine *self, p2p_peer *peer, uint32_t ticket) {
   transfer *send = transfer_of(queue_table_first(&self->offered, key));
   if (!send) return FAIL(COT_SYSTEM_ERROR, "rank %d asked for a message that was never offered", peer->rank);
   queue_table_remove(&self->offered, key, &send->node);
+  if (transfer_is_external(send, self->params.rank)) {
+    engine_finish(self, send);
+    return COT_OK;
+  }
   peer->short_offers -= send->bytes <= COT_EAGER_BYTES;
   send->stage = STAGE_MOVING;
   queue_push(&peer->sending, &send->node);

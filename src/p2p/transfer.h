@@ -27,7 +27,8 @@ typedef struct {
   int tag;   // negative ones are the library's own
   int *sender;
   size_t *received;
-  bool probes;  // a receive that takes no message, but gets its peer, dtype and count
+  bool probes;    // a receive that takes no message, but gets its peer, dtype and count
+  bool external;  // see transfer_is_external; it must be the same at both ends
 
   // The engine's, from start to completion.
   transfer_stage stage;
@@ -37,6 +38,12 @@ typedef struct {
   transfer_batch *batch;
   queue_node node;
 } transfer;
+
+// Whether the engine only matches it, and never touches its buffer. It is then done once the two ends know
+// each other and its `ticket`, and its data is theirs to move.
+static inline bool transfer_is_external(const transfer *request, int own_rank) {
+  return request->external && request->bytes > COT_EAGER_BYTES && request->peer != own_rank;
+}
 
 // Transfers that start together and complete together. The engine's fields start as zeros.
 struct transfer_batch {

@@ -92,7 +92,6 @@ struct gpu_endpoint {
   uint64_t clock;
   struct ordered_message *ordered;
   cot_stream *carrier;
-  atomic_uint tickets;
 };
 
 static inline gpu_endpoint *gpu_of(endpoint *self) { return (gpu_endpoint *)self; }

@@ -1,7 +1,6 @@
 // Sends and receives. NCCL's have no tags, hold their stream, and deadlock unless all ranks order them alike.
-// So the control plane does the matching: each send opens with an envelope under the caller's tag. A small
-// payload follows it through host memory. For a large one the two ends agree on its place in the
-// communicator's one order, and the library then carries it.
+// So the control plane's engine matches each transfer, and moves a small one through host memory. For a large
+// one the two ends then agree on its place in the communicator's one order, and the library carries it.
 #include "backends/gpu/messages.h"
 
 #include <stdlib.h>
@@ -11,23 +10,24 @@
 #include "base/reference.h"
 #include "p2p/p2p.h"
 
-typedef struct {
-  uint64_t count;
-  int32_t dtype;
-  int32_t ticket;  // counts the sender's messages, from 0
-} envelope;
-
 typedef struct shipment shipment;
+typedef struct parcel parcel;
+typedef cot_status parcel_step(parcel *self);
 
 // One transfer, as a chain of steps.
-typedef struct {
+struct parcel {
   ordered_message place;  // of a large one
   shipment *whole;
-  transfer *request;
-  envelope label;
+  const transfer *request;
+  transfer matched;  // the same on the control plane, with its data in host memory
   uint64_t time;
-  char *payload;
-} parcel;
+  transfer about_time;
+
+  // Whichever of those two is under way, and what follows it.
+  transfer_batch batch;
+  event_listener listener;
+  parcel_step *next;
+};
 
 struct shipment {
   gpu_endpoint *gpu;
@@ -37,17 +37,6 @@ struct shipment {
   failure first;
   parcel parcels[];
 };
-
-typedef cot_status parcel_step(parcel *self);
-
-// A message of the control plane, in its event's storage.
-typedef struct {
-  event_listener listener;
-  parcel *owner;
-  parcel_step *next;
-  transfer_batch batch;
-  transfer message;
-} notice;
 
 static void finish_batch(transfer_batch *batch, cot_status status, const char *message) {
   atomic_store(&batch->done, true);
@@ -68,13 +57,8 @@ static void finish(parcel *self, cot_status status) {
   if (status != COT_OK && !atomic_load(&gpu->closing)) status = gpu_fail(gpu, status);
   if (status != COT_OK && !atomic_exchange(&whole->failed, true)) failure_capture(&whole->first, status);
   if (self->place.carry && !self->place.agreed) message_order_remove(gpu, &self->place);
-  free(self->payload);
+  free(self->matched.buffer);
   drop_shipment(whole);
-}
-
-static cot_status finish_well(parcel *self) {
-  finish(self, COT_OK);
-  return COT_OK;
 }
 
 // A step that succeeds has handed the parcel on, or finished it.
@@ -83,46 +67,31 @@ static void take_step(parcel *self, parcel_step *step) {
   if (status != COT_OK) finish(self, status);
 }
 
-static void notice_done(event_listener *listener, cot_event *done) {
-  notice *self = (notice *)listener;
+static void continue_after(event_listener *listener, cot_event *done) {
+  parcel *self = (parcel *)((char *)listener - offsetof(parcel, listener));
   if (done->status == COT_OK) {
-    take_step(self->owner, self->next);
+    take_step(self, self->next);
   } else {
-    finish(self->owner, FAIL(done->status, "%s", event_message(done)));
+    finish(self, FAIL(done->status, "%s", event_message(done)));
   }
 }
 
-// Callers' tags are never negative, and cot_comm_create_group has those below -2^30.
-static int payload_tag(const parcel *self) { return -1 - 2 * self->label.ticket; }
-static int proposal_tag(const parcel *self) { return -2 - 2 * self->label.ticket; }
-
-static transfer message_for(const parcel *self, cot_direction direction, int tag, void *buffer,
-                            size_t bytes) {
-  return (transfer){.buffer = buffer,
-                    .count = bytes,
-                    .bytes = bytes,
-                    .dtype = COT_U8,
-                    .direction = direction,
-                    .peer = self->request->peer,
-                    .tag = tag};
-}
-
-static cot_status post(parcel *self, transfer message, parcel_step *next) {
+static cot_status post(parcel *self, transfer *message, parcel_step *next) {
   cot_event *event;
-  TRY(event_create(NULL, sizeof(notice), &event));
-  notice *sent = event_storage(event);
-  *sent = (notice){.owner = self, .next = next, .message = message};
-  sent->batch =
-      (transfer_batch){.transfers = &sent->message, .count = 1, .event = event, .whole = self->whole->batch};
-  p2p_start(self->whole->gpu->control->messages, &sent->batch);
-  event_listen(event, &sent->listener, notice_done);
+  TRY(event_create(NULL, 0, &event));
+  self->next = next;
+  self->batch =
+      (transfer_batch){.transfers = message, .count = 1, .event = event, .whole = self->whole->batch};
+  p2p_start(self->whole->gpu->control->messages, &self->batch);
+  event_listen(event, &self->listener, continue_after);
   cot_event_release(event);
   return COT_OK;
 }
 
 static cot_status carry_payload(parcel *self) {
   gpu_endpoint *gpu = self->whole->gpu;
-  transfer moved = *self->request;
+  transfer moved = self->matched;
+  moved.buffer = self->request->buffer;
   bool receives = moved.direction == COT_RECV;
   cuda_buffer_place place;
   void *pinned = NULL;
@@ -142,8 +111,18 @@ static void carry(ordered_message *place, cot_status status) {
   finish(self, status == COT_OK ? cuda_leave(carry_payload(self)) : status);
 }
 
-static cot_status post_time(parcel *self, cot_direction direction, int tag, parcel_step *next) {
-  return post(self, message_for(self, direction, tag, &self->time, sizeof self->time), next);
+typedef enum { CHOICE, PROPOSAL } time_kind;
+
+// Callers' tags are never negative, and cot_comm_create_group has those below -2^30.
+static cot_status post_time(parcel *self, cot_direction direction, time_kind kind, parcel_step *next) {
+  self->about_time = (transfer){.buffer = (char *)&self->time,
+                                .count = 1,
+                                .bytes = sizeof self->time,
+                                .dtype = COT_U64,
+                                .direction = direction,
+                                .peer = self->matched.peer,
+                                .tag = -1 - (int)kind - 2 * (int)(self->matched.ticket % (1U << 29))};
+  return post(self, &self->about_time, next);
 }
 
 static cot_status join_order(parcel *self, int sender) {
@@ -160,74 +139,46 @@ static cot_status await_turn(parcel *self) {
 
 static cot_status choose_time(parcel *self) {
   TRY(join_order(self, self->whole->gpu->rank));
-  return post_time(self, COT_SEND, payload_tag(self), await_turn);
+  return post_time(self, COT_SEND, CHOICE, await_turn);
 }
 
-static cot_status await_choice(parcel *self) {
-  return post_time(self, COT_RECV, payload_tag(self), await_turn);
-}
+static cot_status await_choice(parcel *self) { return post_time(self, COT_RECV, CHOICE, await_turn); }
 
 static cot_status propose_time(parcel *self) {
-  TRY(join_order(self, self->request->peer));
-  return post_time(self, COT_SEND, proposal_tag(self), await_choice);
+  TRY(join_order(self, self->matched.peer));
+  return post_time(self, COT_SEND, PROPOSAL, await_choice);
 }
 
-static cot_status copy_payload(parcel *self) {
-  const transfer *request = self->request;
-  bool sends = request->direction == COT_SEND;
-  return cuda_move(self->whole->gpu->device, sends ? self->payload : request->buffer,
-                   sends ? request->buffer : self->payload, request->bytes);
+static cot_status deliver(parcel *self) {
+  gpu_endpoint *gpu = self->whole->gpu;
+  const transfer *matched = &self->matched;
+  bool sends = matched->direction == COT_SEND;
+  if (transfer_is_external(matched, gpu->rank))
+    return sends ? post_time(self, COT_RECV, PROPOSAL, choose_time) : propose_time(self);
+  if (!sends && matched->bytes)
+    TRY(cuda_move(gpu->device, self->request->buffer, matched->buffer, matched->bytes));
+  finish(self, COT_OK);
+  return COT_OK;
 }
 
-static cot_status deliver_payload(parcel *self) {
-  TRY(copy_payload(self));
-  return finish_well(self);
+// A receive may turn out to be for a shorter message or, from any rank, for this rank's own.
+static size_t bytes_to_stage(const transfer *given, int own_rank) {
+  if (!transfer_is_external(given, own_rank) || given->peer == COT_ANY_RANK) return given->bytes;
+  return given->received ? COT_EAGER_BYTES : 0;
 }
 
-static cot_status move_payload(parcel *self) {
-  const transfer *request = self->request;
-  bool sends = request->direction == COT_SEND;
-  if (request->bytes == 0) return finish_well(self);
-  const gpu_endpoint *gpu = self->whole->gpu;
-  if (gpu->library->carry && request->bytes > COT_EAGER_BYTES && request->peer != gpu->rank)
-    return sends ? post_time(self, COT_RECV, proposal_tag(self), choose_time) : propose_time(self);
-  self->payload = malloc(request->bytes);
-  if (!self->payload) return FAIL(COT_OUT_OF_MEMORY, "no memory to stage %zu bytes", request->bytes);
-  if (sends) TRY(copy_payload(self));
-  return post(self, message_for(self, request->direction, payload_tag(self), self->payload, request->bytes),
-              sends ? finish_well : deliver_payload);
-}
-
-static cot_status open_envelope(parcel *self) {
-  transfer *request = self->request;
-  if (request->sender) *request->sender = request->peer;
-  if (request->received && self->label.count <= request->count) {
-    *request->received = request->count = self->label.count;
-    request->bytes = request->count * dtype_table[request->dtype].size;
-  }
-  if (self->label.count == request->count && self->label.dtype == (int32_t)request->dtype)
-    return move_payload(self);
-  return FAIL_ABOUT(COT_MISMATCH, COT_CAUSE_MESSAGE_DIFFERS, request->peer, self->whole->gpu->rank,
-                    "with tag %d, rank %d sent %s[%zu] but rank %d receives %s[%zu]", request->tag,
-                    request->peer, cot_dtype_name((cot_dtype)self->label.dtype), (size_t)self->label.count,
-                    self->whole->gpu->rank, cot_dtype_name(request->dtype), request->count);
-}
-
-static cot_status post_envelope(parcel *self) {
-  transfer *request = self->request;
-  if (request->peer == COT_NO_RANK) {
-    self->label.dtype = (int32_t)request->dtype;
-    request->count = request->bytes = 0;
-    return request->direction == COT_RECV ? open_envelope(self) : finish_well(self);
-  }
-  transfer message = message_for(self, request->direction, request->tag, &self->label, sizeof self->label);
-  if (request->direction == COT_RECV) {
-    message.sender = &request->peer;
-    return post(self, message, open_envelope);
-  }
-  int32_t ticket = (int32_t)(atomic_fetch_add(&self->whole->gpu->tickets, 1) % (1U << 29));
-  self->label = (envelope){request->count, (int32_t)request->dtype, ticket};
-  return post(self, message, move_payload);
+static cot_status match(parcel *self) {
+  gpu_endpoint *gpu = self->whole->gpu;
+  transfer *matched = &self->matched;
+  *matched = *self->request;
+  matched->external = gpu->library->carry;
+  if (matched->peer == COT_NO_RANK) matched->bytes = 0;
+  size_t bytes = bytes_to_stage(matched, gpu->rank);
+  matched->buffer = bytes ? malloc(bytes) : NULL;
+  if (bytes && !matched->buffer) return FAIL(COT_OUT_OF_MEMORY, "no memory to stage %zu bytes", bytes);
+  if (bytes && matched->direction == COT_SEND)
+    TRY(cuda_move(gpu->device, matched->buffer, self->request->buffer, bytes));
+  return post(self, matched, deliver);
 }
 
 void gpu_start(endpoint *self, transfer_batch *batch) {
@@ -244,7 +195,7 @@ void gpu_start(endpoint *self, transfer_batch *batch) {
   *whole = (shipment){.gpu = gpu, .batch = batch, .unfinished = batch->count + 1};
   for (size_t i = 0; i < batch->count; i++) {
     whole->parcels[i] = (parcel){.whole = whole, .request = &batch->transfers[i]};
-    take_step(&whole->parcels[i], post_envelope);
+    take_step(&whole->parcels[i], match);
   }
   drop_shipment(whole);
   // NOLINTEND(clang-analyzer-unix.Malloc)

@@ -120,6 +120,35 @@ static void messages_match_by_tag(job_rank *self) {
                    "rank 0 sent u8[65537] but rank 1 receives f32[2]");
 }
 
+// Small and large messages, to the other rank and to this one, are probed and then received into more room.
+static void probes_and_limits(job_rank *self) {
+  enum { ROOM = COT_EAGER_BYTES };
+  join_rank(self);
+  cot_device *gpu = self->options.device;
+  int *src = gpu_memory(gpu, 2 * ROOM * sizeof(int)), *dst = src + ROOM;
+  for (int round = 0; round < 8; round++) {
+    size_t count = round & 1 ? ROOM / 2 : 3, received = 0;
+    int peer = round & 2 ? self->rank : 1 - self->rank, source = round & 4 ? COT_ANY_RANK : peer, sender = -1;
+    cot_event *sent;
+    set_int(gpu, src + count - 1, 10 * round + self->rank);
+    require_ok(cot_send(self->comm, src, count, COT_S32, peer, round, NULL, &sent));
+    cot_envelope found = {.struct_size = sizeof found};
+    require_ok(cot_probe(self->comm, source, round, &found));
+    require(found.sender == peer && found.dtype == COT_S32 && found.count == count);
+    require_ok(cot_recv_up_to(self->comm, dst, ROOM, COT_S32, source, round, &sender, &received, NULL, NULL));
+    require(sender == peer && received == count && get_int(gpu, dst + count - 1) == 10 * round + peer);
+    require_ok(cot_event_wait(sent));
+    cot_event_release(sent);
+  }
+  size_t received = 1;
+  require_ok(cot_recv_up_to(self->comm, NULL, ROOM, COT_S32, COT_NO_RANK, 0, NULL, &received, NULL, NULL));
+  require(received == 0);
+  require_ok(cot_barrier(self->comm, NULL));
+  require_ok(cot_comm_set_timeout(self->comm, self->rank ? 60 : 0.1));
+  require_status(cot_recv(self->comm, dst, ROOM, COT_S32, 1 - self->rank, 9, NULL, NULL, NULL), COT_TIMEOUT,
+                 "s32[65536]");
+}
+
 static void mismatches(job_rank *self) {
   join_rank(self);
   char *memory = gpu_memory(self->options.device, 64);
@@ -225,6 +254,7 @@ static void on_both_backends(const char *name) {
   for (int size = 1; size <= most; size++) RUN(conformance, .size = size, .argument = name);
   RUN(calls_keep_their_order, .size = 2, .argument = name);
   RUN(messages_match_by_tag, .size = 2, .argument = name);
+  RUN(probes_and_limits, .size = 2, .argument = name);
   RUN(mismatches, .size = 2, .argument = name);
   if (gpu_count > 1) RUN(another_gpus_memory, .size = 2, .argument = name);
 }
@@ -400,6 +430,7 @@ static void across_hosts(job_rank *self) {
 void check_hosts(void) {
   RUN(across_hosts, .size = 3, .hosts = "aab", .argument = "nccl");
   RUN(mismatches, .size = 2, .hosts = "ab", .argument = "nccl");
+  RUN(probes_and_limits, .size = 2, .hosts = "ab", .argument = "nccl");
   RUN(large_messages_cross, .size = 3, .hosts = "aab", .argument = "nccl");
   RUN(a_death_in_flight, .size = 3, .hosts = "abc", .killable = true, .argument = "nccl");
   if (gpu_count > 1) RUN(across_hosts, .size = 2, .hosts = "ab", .argument = "nvshmem");
