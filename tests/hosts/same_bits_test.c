@@ -1,4 +1,5 @@
 // Long calls across hosts. A reduction gives the bits that one host would, however its ranks are placed.
+#include <signal.h>
 #include <stdlib.h>
 
 #include "backends/tiered/tiered.h"
@@ -119,6 +120,32 @@ static void the_ranks_of_a_host_share_the_sending(void **state) {
   job_run((job){.size = 7, .hosts = "aabbbcc"}, share_long_calls);
 }
 
+static void stop_soon(job_rank *self) {
+  sleep_seconds(0.02 + 0.003 * *(const int *)self->argument);
+  raise(SIGSTOP);
+}
+
+static void lose_a_rank_in_mid_call(job_rank *self) {
+  static float data[LONG_COUNT];
+  int late = *(const int *)self->argument % self->size;
+  require_working(self->comm);
+  require_ok(cot_comm_set_timeout(self->comm, SANITIZED ? 1 : 0.4));
+  pthread_t stopper = self->rank == late ? job_start_helper(self, stop_soon) : 0;
+  cot_status status = COT_OK;
+  while (status == COT_OK)
+    status = cot_all_reduce(self->comm, data, data, LONG_COUNT, COT_F32, COT_SUM, NULL);
+  require_status(status, COT_TIMEOUT, formatted("missing rank %d", late));
+  if (self->rank == late) pthread_join(stopper, NULL);
+  if (self->rank != late) kill(self->board->pids[late], SIGCONT);
+}
+
+// Most ranks then wait for a rank that is itself waiting, on the network or in shared memory.
+static void a_timeout_in_mid_call_names_the_rank_that_has_stopped(void **state) {
+  (void)state;
+  for (int round = 0; round < (SANITIZED ? 1 : 4); round++)
+    job_run((job){.size = 4, .hosts = "aabb", .argument = &round}, lose_a_rank_in_mid_call);
+}
+
 static void cancel_out(job_rank *self) {
   uint16_t half = self->rank < 2 ? 0x78e2 : 0xf8e2;  // 40,000 and its negative
   require_ok(cot_all_reduce(self->comm, &half, &half, 1, COT_F16, COT_SUM, NULL));
@@ -132,7 +159,8 @@ static void a_partial_sum_does_not_overflow_its_narrow_type(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(long_arrays_fold_in_rank_order),
+  const struct CMUnitTest tests[] = {cmocka_unit_test(a_timeout_in_mid_call_names_the_rank_that_has_stopped),
+                                     cmocka_unit_test(long_arrays_fold_in_rank_order),
                                      cmocka_unit_test(the_ranks_of_a_host_share_the_sending),
                                      cmocka_unit_test(a_partial_sum_does_not_overflow_its_narrow_type)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -82,6 +82,18 @@ void net_stalls_follow(net_group *self, int rank) {
   }
 }
 
+// A rank of this host that has yet to take a step in shared memory that this one has, or COT_NO_RANK.
+static int neighbour_behind(const net_group *self) {
+  const host_group *host = self->neighbours->group;
+  const member *last = host->self;
+  for (const member *each = host->table->members; each < host->table->members + host->size; each++) {
+    if (atomic_load_explicit(&each->step, memory_order_relaxed) <
+        atomic_load_explicit(&last->step, memory_order_relaxed))
+      last = each;
+  }
+  return last == host->self ? COT_NO_RANK : last->name;
+}
+
 rank_position net_stalls_own_position(net_group *self, uint64_t number) {
   const call_state *call = &self->call;
   rank_position own = {.latest = call->latest,
@@ -89,6 +101,8 @@ rank_position net_stalls_own_position(net_group *self, uint64_t number) {
                        .moved = call->moved,
                        .finished = call->finished,
                        .awaited = calls_awaited(self)};
+  int neighbour = self->engine && !call->finished ? neighbour_behind(self) : COT_NO_RANK;
+  if (neighbour != COT_NO_RANK) own.awaited = neighbour;
   if (self->engine && history_blocked(&self->neighbours->group->self->calls, &own.blocked) && own.awaited < 0)
     own.awaited = own.blocked.peer;
   return own;
