@@ -169,6 +169,7 @@ void cot_comm_destroy(cot_comm *comm) {
   if (comm->generation == process_generation) {
     error_guard guard;
     error_guard_begin(&guard);
+    network_note_call();
     ordering_cancel(comm);
     comm->endpoint->backend->leave(comm->endpoint);
     IGNORE(error_guard_end(&guard, COT_OK));

@@ -114,13 +114,39 @@ static void fail_a_put(job_rank *self) {
   require(atomic_load(&packet_bytes) > 0);
   atomic_store(&put_bytes, 0);
   put_and_get(self, memory, 1);
+  require(atomic_load(&put_bytes) == 0);
+  cot_free(memory);
+  require_ok(cot_alloc(self->comm, BYTES, (void **)&memory));
+  put_and_get(self, memory, 2);
   require(atomic_load(&put_bytes) == BYTES);
   cot_free(memory);
 }
 
-static void packets_finish_what_fails_and_a_new_window_serves_the_next(void **state) {
+static void after_a_failed_put_packets_serve_that_allocation(void **state) {
   (void)state;
   run_pair(fail_a_put);
+}
+
+static ucx_status refuse_map(void *context, const ucx_map_params *params, void **handle) {
+  (void)context, (void)params, (void)handle;
+  atomic_fetch_add(&registrations, 1);
+  return -3;
+}
+
+static void fail_to_register(job_rank *self) {
+  uint8_t *memory = join_and_allocate(self);
+  network_lock();
+  ucx.ucp_mem_map = refuse_map;
+  network_unlock();
+  require_ok(cot_barrier(self->comm, NULL));
+  for (int round = 0; round < ROUNDS; round++) put_and_get(self, memory, round);
+  require(atomic_load(&put_bytes) == 0 && atomic_load(&registrations) == 2);
+  cot_free(memory);
+}
+
+static void a_registration_that_is_refused_is_not_tried_again(void **state) {
+  (void)state;
+  run_pair(fail_to_register);
 }
 
 static void reach_for_freed_memory(job_rank *self) {
@@ -201,7 +227,8 @@ static void a_rank_that_is_left_out_cannot_write_with_its_key(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(long_accesses_are_ucxs_own_on_memory_that_is_registered_once),
-      cmocka_unit_test(packets_finish_what_fails_and_a_new_window_serves_the_next),
+      cmocka_unit_test(after_a_failed_put_packets_serve_that_allocation),
+      cmocka_unit_test(a_registration_that_is_refused_is_not_tried_again),
       cmocka_unit_test(freed_memory_takes_no_put_and_gives_no_get),
       cmocka_unit_test(a_rank_that_is_left_out_cannot_write_with_its_key),
   };

@@ -33,7 +33,7 @@ static packet_header news(const net_group *self, packet_kind kind) {
 // Set-up connects each rank to those 1, 2, 4... away, so news that all pass on gets round any few losses.
 static void tell_connected(net_group *self, packet_header header) {
   self->announced = true;
-  rma_close_windows(&self->context, 0);
+  rma_close_windows(&self->context);
   for (int rank = 0; rank < self->size; rank++) {
     const net_member *peer = &self->members[rank];
     if (rank != self->rank && peer->reported == MEMBER_PRESENT &&

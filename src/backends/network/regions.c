@@ -3,6 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct {
+  bool asked;
+  rma_key *key;
+} peer_key;
+
 // This rank's part of one cot_alloc, which peers name by the number of that call.
 typedef struct {
   queue_node node;
@@ -10,7 +15,7 @@ typedef struct {
   char *base;
   size_t bytes;
   uint64_t allocation;  // as in mapping_parts, since another may come to lie at the same address
-  rma_key **keys;       // of the other ranks' parts, by rank; NULL until the first
+  peer_key *keys;       // of the other ranks' parts, by rank; NULL until the first
 } remote_region;
 
 static remote_region *region_of(const queue_node *node) { return QUEUE_ITEM(node, remote_region, node); }
@@ -27,7 +32,7 @@ static mapping *pin(net_group *self, const remote_region *region) {
 
 static void drop(net_group *self, remote_region *region) {
   queue_remove(&self->regions, &region->node);
-  for (int rank = 0; region->keys && rank < self->size; rank++) free(region->keys[rank]);
+  for (int rank = 0; region->keys && rank < self->size; rank++) free(region->keys[rank].key);
   free(region->keys);
   free(region);
 }
@@ -115,27 +120,44 @@ static void give_key(net_group *self, int rank, const packet_header *header, map
   if (key) net_group_send(self, rank, answer, key, SEND_COPY);
 }
 
-// A key that is held stays, since operations may be using it. Without memory for one, packets serve.
+static peer_key *find_key(const net_group *self, int rank, const packet_header *place) {
+  const remote_region *region = find_region(self, place);
+  return region && region->keys ? &region->keys[rank] : NULL;
+}
+
+// Without memory for a key, packets serve.
 static void take_key(net_group *self, int rank, const packet_header *header, const char *data) {
-  remote_region *region = find_region(self, header);
+  peer_key *held = find_key(self, rank, header);
   size_t bytes = header->frame.bytes;
-  if (region && !region->keys) region->keys = calloc((size_t)self->size, sizeof(rma_key *));
-  if (!region || !region->keys || region->keys[rank] || bytes <= sizeof(rma_key)) return;
-  if ((region->keys[rank] = malloc(bytes))) memcpy(region->keys[rank], data, bytes);
+  if (held && !held->key && bytes > sizeof(rma_key) && (held->key = malloc(bytes)))
+    memcpy(held->key, data, bytes);
+}
+
+static void tell_about(net_group *self, int rank, packet_kind kind, const packet_header *place) {
+  net_group_send(self, rank, (packet_header){.frame.kind = kind, .words = {place->words[WORD_REGION]}}, NULL,
+                 SEND_COPY);
+}
+
+bool regions_ask_key(net_group *self, int rank, const packet_header *place) {
+  remote_region *region = find_region(self, place);
+  if (region && !region->keys) region->keys = calloc((size_t)self->size, sizeof *region->keys);
+  peer_key *held = find_key(self, rank, place);
+  if (!held || held->asked) return false;
+  tell_about(self, rank, PACKET_KEY_WANTED, place);
+  return held->asked = true;
 }
 
 const rma_key *regions_key(const net_group *self, int rank, const packet_header *place) {
-  const remote_region *region = find_region(self, place);
-  return region && region->keys ? region->keys[rank] : NULL;
+  const peer_key *held = find_key(self, rank, place);
+  return held ? held->key : NULL;
 }
 
 void regions_give_up_key(net_group *self, int rank, const packet_header *place) {
-  const rma_key *key = regions_key(self, rank, place);
-  if (!key) return;
-  net_group_tell(self, rank, (frame_header){.kind = PACKET_KEY_GIVEN_UP, .count = key->token}, NULL);
-  rma_key **held = &find_region(self, place)->keys[rank];
-  free(*held);
-  *held = NULL;
+  if (place->frame.kind == PACKET_PUT) tell_about(self, rank, PACKET_KEY_GIVEN_UP, place);
+  peer_key *held = find_key(self, rank, place);
+  if (!held) return;
+  free(held->key);
+  held->key = NULL;
 }
 
 cot_status regions_receive(net_group *self, int rank, const packet_header *header, const char *data) {
@@ -145,7 +167,7 @@ cot_status regions_receive(net_group *self, int rank, const packet_header *heade
   if (kind == PACKET_SIGNAL) take_signal(self, header, &pinned);
   if (kind == PACKET_KEY_WANTED) give_key(self, rank, header, &pinned);
   if (kind == PACKET_KEY) take_key(self, rank, header, data);
-  if (kind == PACKET_KEY_GIVEN_UP) rma_close_windows(&self->context, header->frame.count);
+  if (kind == PACKET_KEY_GIVEN_UP) rma_close_window(&self->context, header->words[WORD_REGION]);
   char *place = kind == PACKET_PUT ? find_place(self, header, header->frame.bytes, &pinned) : NULL;
   if (place) memcpy(place, data, header->frame.bytes);
   mapping_release(pinned);

@@ -52,10 +52,9 @@ static void ask_flush(net_group *self, int rank) {
 // The key, and the landing of earlier packets that a put or a get must not overtake, take one round trip.
 static void prepare_rma(net_group *self, remote_request *request) {
   int rank = request->access->peer;
-  bool has_key = regions_key(self, rank, &request->place);
-  packet_header wanted = {.frame.kind = PACKET_KEY_WANTED, .words = {request->place.words[WORD_REGION]}};
-  if (!has_key) net_group_send(self, rank, wanted, NULL, SEND_COPY);
-  if (!has_key || self->members[rank].unflushed) ask_flush(self, rank);
+  bool asks = regions_ask_key(self, rank, &request->place);
+  if (!asks && !regions_key(self, rank, &request->place)) return;
+  if (asks || self->members[rank].unflushed) ask_flush(self, rank);
   request->after_flushes = self->members[rank].flushes_asked;
   request->by_rma = true;
 }
@@ -88,10 +87,13 @@ static bool advance_rma(net_group *self, remote_request *request) {
   size_t at = request->started;
   if (at == access->bytes || at - request->done == MOST_ASKED_BYTES) return true;
   const rma_key *key = regions_key(self, access->peer, &request->place);
-  request->started = min_size(at + PACKET_BYTES, access->bytes);
-  return key && (*operation_at(request, at) =
-                     rma_start(self->context.net, peer->network_rank, key, request->offset + at,
-                               puts ? access->src + at : NULL, request->started - at));
+  size_t bytes = min_size(access->bytes - at, PACKET_BYTES);
+  rma_operation **piece = operation_at(request, at);
+  if (key)
+    *piece = rma_start(self->context.net, peer->network_rank, key, request->offset + at,
+                       puts ? access->src + at : NULL, bytes);
+  if (*piece) request->started += bytes;
+  return *piece;
 }
 
 // ---- Puts and gets.
@@ -102,7 +104,7 @@ static bool advance_request(net_group *self, remote_request *request) {
   bool puts = access->kind == ACCESS_PUT;
   if (request->by_rma && !advance_rma(self, request)) {
     release_operations(request);
-    regions_give_up_key(self, access->peer, &request->place);
+    if (request->started > request->done) regions_give_up_key(self, access->peer, &request->place);
     request->started = request->done;
     request->by_rma = false;
   }

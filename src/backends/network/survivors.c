@@ -298,7 +298,7 @@ cot_status net_survivors_agree(net_group *self, uint32_t round, const join_param
   if (round == 1) memset(members, 0xff, sizeof *members);
   shrink_round call = {round, terms->cancel, allows_minority, *members, *members};
   network_lock();
-  rma_close_windows(&self->context, 0);
+  rma_close_windows(&self->context);
   cot_status status = reach_decision(self, &call, terms->limits.timeout);
   if (status == COT_OK) status = conclude(self, &call);
   *members = self->decision.members;

@@ -9,16 +9,17 @@
 
 // A closed window keeps its addresses while the worker lives, and a process has few mappings to spare.
 enum { MOST_WINDOWS = 1024 };
+enum { TOKEN = 1 };
 
 typedef struct {
   queue_node node;
-  const network_context *owner;  // NULL once it is closed
+  const network_context *owner;  // NULL once that has stopped, or the memory has been freed
   uint64_t name;
   const char *memory;
   char *base;
   size_t bytes;  // with the token's page
   void *registration;
-  rma_key *key;
+  rma_key *key;  // NULL unless it is open
   size_t key_bytes;
 } rma_window;
 
@@ -28,17 +29,29 @@ bool rma_enabled(const network *net) { return net->worker && net->worker->uses_r
 
 static rma_window *window_of(const queue_node *node) { return QUEUE_ITEM(node, rma_window, node); }
 
+// They take no memory until they are written, even in a process that locks all its mappings.
 static char *map_zeros(char *at, size_t bytes) {
-  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0);
-  return mmap(at, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+  char *made =
+      mmap(at, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+  return made != MAP_FAILED && munlock(made, bytes) == 0 && mprotect(made, bytes, PROT_READ | PROT_WRITE) == 0
+             ? made
+             : NULL;
 }
 
 static void close_window(ucx_worker *worker, rma_window *self) {
   if (self->registration) ucx.ucp_mem_unmap(worker->context, self->registration);
-  // It replaces two mappings by one, so no limit can refuse it.
+  self->registration = NULL;
+  if (!self->key) return;
+  memset(self->base + self->key->token_offset, 0, sizeof(uint64_t));
   map_zeros(self->base, self->bytes);
   free(self->key);
-  *self = (rma_window){.node = self->node, .base = self->base, .bytes = self->bytes};
+  self->key = NULL;
+}
+
+static void retire_window(ucx_worker *worker, rma_window *self) {
+  close_window(worker, self);
+  self->owner = NULL;
+  self->memory = NULL;
 }
 
 static bool register_window(ucx_worker *worker, rma_window *self, size_t token_offset) {
@@ -51,9 +64,9 @@ static bool register_window(ucx_worker *worker, rma_window *self, size_t token_o
   if (ucx.ucp_rkey_pack(worker->context, registration, &packed, &packed_bytes) != UCX_OK) return false;
   self->key_bytes = sizeof *self->key + packed_bytes;
   if ((self->key = malloc(self->key_bytes))) {
-    *self->key = (rma_key){(uintptr_t)self->base, token_offset, worker->window_count};
+    *self->key = (rma_key){(uintptr_t)self->base, token_offset};
     memcpy(self->key->remote_key, packed, packed_bytes);
-    memcpy(self->base + token_offset, &self->key->token, sizeof self->key->token);
+    memcpy(self->base + token_offset, &(uint64_t){TOKEN}, sizeof(uint64_t));
   }
   ucx.ucp_rkey_buffer_release(packed);
   return self->key;
@@ -64,40 +77,48 @@ static rma_window *new_window(ucx_worker *worker, const network_context *owner, 
   size_t page = shared_file_page_bytes();
   bytes = round_up(bytes, page);
   rma_window *self = worker->window_count < MOST_WINDOWS ? malloc(sizeof *self) : NULL;
-  char *base = self ? map_zeros(NULL, bytes + page) : MAP_FAILED;
-  if (base == MAP_FAILED) {
-    free(self);
-    return NULL;
-  }
+  if (!self) return NULL;
+  char *base = map_zeros(NULL, bytes + page);
   *self = (rma_window){.owner = owner, .name = name, .memory = memory, .base = base, .bytes = bytes + page};
   queue_push(&worker->windows, &self->node);
   worker->window_count++;
   // From a length of 0, mremap maps the same shared pages again. A forked child must not keep them.
-  if (mremap(memory, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, base) != MAP_FAILED &&
-      madvise(base, self->bytes, MADV_DONTFORK) == 0 && register_window(worker, self, bytes))
+  if (!base || (mremap(memory, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, base) != MAP_FAILED &&
+                madvise(base, self->bytes, MADV_DONTFORK) == 0 && register_window(worker, self, bytes)))
     return self;
   close_window(worker, self);
-  return NULL;
+  munmap(base, self->bytes);
+  self->base = NULL;
+  return self;
+}
+
+static rma_window *find_window(const network_context *owner, uint64_t name) {
+  const fifo *windows = &owner->net->worker->windows;
+  const queue_node *node = windows->first;
+  while (node && (window_of(node)->owner != owner || window_of(node)->name != name))
+    node = queue_next(windows, node);
+  return window_of(node);
 }
 
 const rma_key *rma_open_window(network_context *owner, uint64_t name, char *memory, size_t bytes,
                                size_t *key_bytes) {
   if (!rma_enabled(owner->net)) return NULL;
-  ucx_worker *worker = owner->net->worker;
-  const queue_node *node = worker->windows.first;
-  while (node && (window_of(node)->owner != owner || window_of(node)->name != name))
-    node = queue_next(&worker->windows, node);
-  const rma_window *found = node ? window_of(node) : new_window(worker, owner, name, memory, bytes);
+  const rma_window *found = find_window(owner, name);
+  if (!found) found = new_window(owner->net->worker, owner, name, memory, bytes);
   if (found) *key_bytes = found->key_bytes;
   return found ? found->key : NULL;
 }
 
-void rma_close_windows(const network_context *owner, uint64_t token) {
+void rma_close_window(const network_context *owner, uint64_t name) {
+  rma_window *found = rma_enabled(owner->net) ? find_window(owner, name) : NULL;
+  if (found) close_window(owner->net->worker, found);
+}
+
+void rma_close_windows(const network_context *owner) {
   ucx_worker *worker = owner->net->worker;
   for (queue_node *node = worker ? worker->windows.first : NULL; node;
        node = queue_next(&worker->windows, node)) {
-    rma_window *each = window_of(node);
-    if (each->owner == owner && (!token || each->key->token == token)) close_window(worker, each);
+    if (window_of(node)->owner == owner) retire_window(worker, window_of(node));
   }
 }
 
@@ -106,7 +127,7 @@ void rma_forget_memory(const void *memory) {
   network_lock();
   for (ucx_worker *worker = NULL; (worker = ucx_worker_next(worker));) {
     for (queue_node *node = worker->windows.first; node; node = queue_next(&worker->windows, node)) {
-      if (window_of(node)->memory == memory) close_window(worker, window_of(node));
+      if (window_of(node)->memory == memory) retire_window(worker, window_of(node));
     }
   }
   network_unlock();
@@ -122,7 +143,7 @@ struct rma_operation {
   network_peer *peer;
   uint64_t generation;  // of the endpoint
   void *remote_key;
-  uint64_t token_address, token, token_read;
+  uint64_t token_address, token_read;
   char *data;
   size_t bytes;
   bool puts;
@@ -176,7 +197,6 @@ rma_operation *rma_start(network *net, int to, const rma_key *key, size_t offset
                           .peer = net->by_rank[to],
                           .generation = generation,
                           .token_address = key->address + key->token_offset,
-                          .token = key->token,
                           .data = ucx_worker_take(net->worker, bytes),
                           .bytes = bytes,
                           .puts = data};
@@ -201,7 +221,7 @@ rma_state rma_test(rma_operation *self, char *dst) {
     start_step(self, endpoint, self->token_address);
   }
   if (self->in_flight) return connected ? RMA_PENDING : RMA_FAILED;
-  if (self->failed || self->token_read != self->token) return RMA_FAILED;
+  if (self->failed || self->token_read != TOKEN) return RMA_FAILED;
   if (!self->puts) memcpy(dst, self->data, self->bytes);
   return RMA_DONE;
 }
@@ -219,6 +239,6 @@ void rma_clear(ucx_worker *worker) {
   }
   for (rma_window *each; (each = window_of(queue_pop(&worker->windows))); free(each)) {
     ASSERT(!each->owner);
-    munmap(each->base, each->bytes);
+    if (each->base) munmap(each->base, each->bytes);
   }
 }

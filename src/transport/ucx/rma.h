@@ -14,7 +14,6 @@ typedef struct ucx_worker ucx_worker;
 typedef struct {
   uint64_t address;
   uint64_t token_offset;
-  uint64_t token;
   char remote_key[];  // UCX's
 } rma_key;
 
@@ -23,13 +22,17 @@ bool rma_enabled(const network *net);
 
 // ---- The target.
 
-// The key of the context's window of that name, which is opened on `memory` if need be; or NULL if it can
-// have none. The memory is shared, and starts a page. The window owns the key.
+// The key of the context's window of that name, which is opened on `memory` the first time; or NULL if that
+// has failed, or the window has been closed. The memory is shared, and starts a page. The window owns the
+// key.
+//
+// No window is opened again. On a fabric a stale key breaks its user's connection, which fails further puts,
+// and those would close further windows without end.
 const rma_key *rma_open_window(network_context *owner, uint64_t name, char *memory, size_t bytes,
                                size_t *key_bytes);
 
-// Closes the context's window with that token, or for 0 all of them.
-void rma_close_windows(const network_context *owner, uint64_t token);
+void rma_close_window(const network_context *owner, uint64_t name);
+void rma_close_windows(const network_context *owner);
 
 // Follows the freeing of any memory. Takes the lock itself.
 void rma_forget_memory(const void *memory);
