@@ -106,11 +106,14 @@ static double cpu_quota_in(const char *folder) {
   return quota > 0 && period > 0 ? (double)quota / (double)period : INFINITY;
 }
 
-double machine_cpu_quota(void) { return least_limit("cpu", cpu_quota_in).value; }
-
 cpu_quota machine_shared_cpu_quota(void) {
   group_limit least = least_limit("cpu", cpu_quota_in);
   return (cpu_quota){isinf(least.value) ? SIZE_MAX : (size_t)(least.value * 1000), least.group};
+}
+
+double machine_cpu_quota(void) {
+  size_t millicpus = machine_shared_cpu_quota().millicpus;
+  return millicpus == SIZE_MAX ? INFINITY : (double)millicpus / 1000;
 }
 
 // The number after `label` in a file of statistics, or 0.

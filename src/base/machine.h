@@ -21,9 +21,10 @@ typedef struct {
   uint64_t group;    // the same for all processes of the host that this quota binds
 } cpu_quota;
 
+// How much processor time the control groups allow.
 cpu_quota machine_shared_cpu_quota(void);
 
-// How many cores' worth of time the control groups allow; INFINITY if they set no quota.
+// The same in cores; INFINITY if there is no quota.
 double machine_cpu_quota(void);
 
 // What the host could give now, swap included; SIZE_MAX if unknown.

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/tables.h"
-
 // This architecture's tables. A processor that runs one runs all those before it.
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -62,8 +60,7 @@ cot_status kernels_select(const kernel_table **out, text *reason) {
 
 void kernels_reduce_switching_modes(reduce_kernel *kernel, void *dst, const void *const *sources,
                                     int source_count, size_t count, bool streaming) {
-  float_modes callers = float_modes_get();
-  float_modes_set(FLOAT_MODES_DEFAULT);
+  float_modes callers = float_modes_reset();
   kernel(dst, sources, source_count, count, streaming);
-  float_modes_set(callers);
+  float_modes_restore(callers);
 }

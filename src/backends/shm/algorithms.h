@@ -12,9 +12,11 @@ cot_status shm_packed(shm_endpoint *shm, const collective *call);
 // A call whose input or output, whichever is larger, has `span` bytes: see planned.h.
 cot_status shm_planned(shm_endpoint *shm, const collective *call, size_t span);
 
+// Whether this rank may try process_vm_readv on its peers.
+bool shm_may_read_remote(const shm_endpoint *shm);
+
 // For a call that reduces nothing, and leaves its inputs whole. If some rank could not read a peer's memory,
 // all get `*refused`, and must run the call in another way.
-bool shm_may_read_remote(const shm_endpoint *shm);
 cot_status shm_remote(shm_endpoint *shm, const collective *call, bool *refused);
 
 // Plans the call and starts it again, if it turns out to be large.
@@ -25,9 +27,9 @@ direct_algorithm shm_chunked;
 direct_algorithm shm_reduce_sliced;
 direct_algorithm shm_ragged;
 
-// Whether a rank that touches this much writes its result past the caches.
-static inline bool shm_streams(const shm_endpoint *shm, size_t bytes) {
-  return bytes >= shm->tuned.stream_from || shm->plan.current == METHOD_STREAMING;
+// As tuning_streams, but also where the present call is trying that method.
+static inline bool shm_streams(const shm_endpoint *shm, size_t touched) {
+  return tuning_streams(&shm->tuned, touched) || shm->plan.current == METHOD_STREAMING;
 }
 
 static inline bool shm_slices(const shm_endpoint *shm, const collective *call) {

@@ -63,7 +63,7 @@ cot_status one_sided_locate(endpoint *self, const char *name, const void *memory
 
 ALWAYS_INLINE void move(const shm_endpoint *shm, thread_memory *known, const remote_access *access, char *dst,
                         const char *src) {
-  bool streaming = tuning_streams(&shm->tuned, access->bytes);
+  bool streaming = tuning_streams(&shm->tuned, 2 * access->bytes);
   if (access->peer == shm->rank) {
     memmove(dst, src, access->bytes);
   } else if (access->kind == ACCESS_GET || streaming) {

@@ -16,7 +16,7 @@ static bool in_reach(const shm_endpoint *shm, const collective *call, const rout
 
 static bool could_be_remote(const shm_endpoint *shm, const collective *call, size_t span) {
   return !operation_reduces(call->op) && shm->size > 1 && !shm->plan.remote_refused &&
-         !tuning_streams(&shm->tuned, span);
+         !tuning_streams(&shm->tuned, 2 * span);
 }
 
 static uint8_t own_flags(const shm_endpoint *shm, const collective *call, size_t span) {
@@ -29,7 +29,7 @@ static method choose_method(shm_endpoint *shm, const collective *call, size_t sp
                             bool wide) {
   bool remote = flags == SOME_PRIVATE && !wide;
   bool sliced = call->op == OP_ALL_REDUCE && shm->size == 2 && !(flags & SOME_PRIVATE);
-  bool streaming = 2 * span >= shm->tuned.try_streaming_from && !tuning_streams(&shm->tuned, span) &&
+  bool streaming = 2 * span >= shm->tuned.try_streaming_from && !tuning_streams(&shm->tuned, 2 * span) &&
                    !(flags & SOME_UNSTABLE);
   uint64_t kind = (uint64_t)__builtin_clzll(span) << 32 | (uint64_t)wide << 24 | (uint64_t)flags << 16 |
                   (uint64_t)call->op << 8 | (operation_reduces(call->op) ? call->dtype : 0);

@@ -136,8 +136,7 @@ static inline bool fits_slot(const shm_endpoint *shm, const collective *call) {
 // others have done so too, a rank must keep to its own row; staging_advance flips these bits before use.
 static COLD cot_status prepare_staging(shm_endpoint *shm, const collective *call) {
   cot_status status = group_commit_own_area(&shm->group);
-  if (status != COT_OK)
-    return end_call(shm, call, FAIL(status, "rank %d: %s", shm->group.self->name, cot_last_error()));
+  if (status != COT_OK) return end_call(shm, call, FAIL_WITHIN(status, "rank %d", shm->group.self->name));
   shm->swapped = 3;
   shm->staging_ready = true;
   return COT_OK;

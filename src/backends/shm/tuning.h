@@ -41,7 +41,7 @@ tuning tuning_for(const host_group *group, bool crowded, int team_size);
 // it in common. At least 1.
 int tuning_cpu_share(const host_group *group);
 
-// For a result that is copied or reduced from as many bytes.
-static inline bool tuning_streams(const tuning *tuned, size_t bytes) {
-  return 2 * bytes >= tuned->stream_from;
+// Whether a rank that reads and writes this much in all should always write its result past the caches.
+static inline bool tuning_streams(const tuning *tuned, size_t touched) {
+  return touched >= tuned->stream_from;
 }
