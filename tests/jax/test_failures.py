@@ -22,7 +22,9 @@ def test_a_killed_peer(job, when, per_host):
 @pytest.mark.either_jax
 def test_ranks_that_share_no_group_with_the_dead_one_hear_of_it(job):
     output = job("scenes.py", "killed_in_a_grid", ranks=4, status=137)
-    has(output, *[rf"^{rank} caught .*{INSTRUCTION}.*rank 3 \(pid \d+\) has died" for rank in range(3)])
+    # A group's own numbers, in which the dead one is rank 1, may only follow the process's.
+    died = rf"{INSTRUCTION}((?!has died).)*rank 3 \((pid|device) \d+\) has died"
+    has(output, *[rf"^{rank} caught .*{died}" for rank in range(3)])
 
 
 @pytest.mark.parametrize("devices", [1, 2])

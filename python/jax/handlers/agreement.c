@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "job.h"
+#include "devices.h"
 
 static cot_status disagree(const device_call *asked, int peer, const instruction *theirs) {
   bool alike = strcmp(asked->self.title, theirs->title) == 0;
   return call_fail(
       COT_MISMATCH,
       "rank %d (device %d) is in %s%s. All processes must run the same programs, in the same order",
-      job_process_of(peer), peer, alike ? "a different program, at its " : "", theirs->title);
+      devices_process(peer), peer, alike ? "a different program, at its " : "", theirs->title);
 }
 
 // Two devices come to the groups that they share in the same order, so each queue needs a tag for each pair.
@@ -21,13 +21,13 @@ static int tag_for(const device_call *asked, int sender, int receiver) {
 }
 
 static cot_status send_instruction(cot_comm *processes, const device_call *asked, int peer) {
-  return cot_send(processes, &asked->self, sizeof(instruction), COT_U8, job_process_of(peer),
+  return cot_send(processes, &asked->self, sizeof(instruction), COT_U8, devices_process(peer),
                   tag_for(asked, asked->device, peer), NULL, NULL);
 }
 
 static cot_status check_instruction(cot_comm *processes, const device_call *asked, int peer) {
   instruction theirs;
-  TRY(cot_recv(processes, &theirs, sizeof theirs, COT_U8, job_process_of(peer),
+  TRY(cot_recv(processes, &theirs, sizeof theirs, COT_U8, devices_process(peer),
                tag_for(asked, peer, asked->device), NULL, NULL, NULL));
   return theirs.id == asked->self.id ? COT_OK : disagree(asked, peer, &theirs);
 }
@@ -37,7 +37,7 @@ static cot_status with_partners(cot_comm *processes, const device_call *asked,
                                 cot_status (*step)(cot_comm *, const device_call *, int peer)) {
   for (int rank = 0; rank < (asked->rank == 0 ? asked->size : 1); rank++) {
     int peer = asked->members[rank];
-    if (job_process_of(peer) != job_process_of(asked->device)) TRY(step(processes, asked, peer));
+    if (devices_process(peer) != devices_process(asked->device)) TRY(step(processes, asked, peer));
   }
   return COT_OK;
 }

@@ -1,11 +1,8 @@
 #include "failure.h"
 
-#include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "job.h"
+#include "devices.h"
 
 // A notice is sent before the cancellation that it explains, so it is never long in coming.
 static const double NOTICE_SECONDS = 0.5;
@@ -52,34 +49,41 @@ cot_status failure_report(job_failure *self, const device_call *asked, cot_statu
   return cot_fail(self->status, self->message);
 }
 
-// Reads a list such as "0, 2-7", writes the processes of those ranks, and returns the rest of the text.
-static const char *write_processes(const device_call *asked, const char *list, FILE *out) {
-  int written = COT_NO_RANK;
-  for (char *end;; list = end + strlen(", ")) {
-    long first = strtol(list, &end, 10);
-    long last = end[0] == '-' && isdigit(end[1]) ? strtol(end + 1, &end, 10) : first;
-    for (long rank = first; rank <= last && rank < asked->size; rank++) {
-      int process = job_process_of(asked->members[rank]);
-      if (process != written) fprintf(out, "%s%d", written == COT_NO_RANK ? "" : ", ", process);
-      written = process;
-    }
-    if (strncmp(end, ", ", strlen(", ")) != 0 || !isdigit(end[2])) return end;
+static bool ranks_are_processes(const device_call *asked) {
+  for (int rank = 0; rank < asked->size; rank++) {
+    if (devices_process(asked->members[rank]) != rank) return false;
   }
+  return true;
 }
 
-cot_status failure_name_processes(const device_call *asked, cot_status status) {
-  if (status == COT_OK) return status;
+static void write_culprit(const device_call *asked, const cot_failure *facts, FILE *out) {
+  static const char *const deeds[] = {[COT_CAUSE_DIED] = "has died or exited",
+                                      [COT_CAUSE_LEFT] = "has left",
+                                      [COT_CAUSE_UNREACHABLE] = "cannot be reached",
+                                      [COT_CAUSE_LATE] = "is late",
+                                      [COT_CAUSE_CALLS_DIFFER] = "has made a different call",
+                                      [COT_CAUSE_MESSAGE_DIFFERS] = "has sent a different message",
+                                      [COT_CAUSE_GAVE_UP] = "has given up"};
+  const char *deed = (size_t)facts->cause < sizeof deeds / sizeof *deeds ? deeds[facts->cause] : NULL;
+  if (!deed || facts->rank < 0 || facts->rank >= asked->size) return;
+  int device = asked->members[facts->rank];
+  fprintf(out, "rank %d (device %d) %s. ", devices_process(device), device, deed);
+}
+
+cot_status failure_name_processes(const device_call *asked, cot_comm *comm, cot_status status) {
+  enum { MOST_LISTED = 16 };
+  if (status == COT_OK || ranks_are_processes(asked)) return status;
+  cot_failure facts = {.struct_size = sizeof facts};
+  // A call may also fail for its own arguments, in words that name no rank.
+  if (comm && (cot_comm_failure(comm, &facts) != COT_OK || facts.status != status)) return status;
   char message[FAILURE_CHARS] = "";
   FILE *out = fmemopen(message, sizeof message - 1, "w");
   if (!out) return status;
-  const char *rest = cot_last_error();
-  for (const char *word; (word = strstr(rest, "rank"));) {
-    const char *after = word + strspn(word, "ranks");
-    bool listed = after[0] == ' ' && isdigit(after[1]);
-    fwrite(rest, 1, (size_t)(after + listed - rest), out);
-    rest = listed ? write_processes(asked, after + 1, out) : after;
-  }
-  fputs(rest, out);
+  write_culprit(asked, &facts, out);
+  fputs("Counting ranks from 0 within the group of devices", out);
+  for (int rank = 0; rank < asked->size && rank < MOST_LISTED; rank++)
+    fprintf(out, "%s %d", rank ? "," : "", asked->members[rank]);
+  fprintf(out, "%s: %s", asked->size > MOST_LISTED ? ", ..." : "", cot_last_error());
   fclose(out);
   return cot_fail(status, message);
 }

@@ -21,6 +21,7 @@ typedef struct {
 // Given a call's status, with its message in cot_last_error, gives the job's in the same way. Any thread.
 cot_status failure_report(job_failure *self, const device_call *asked, cot_status status);
 
-// The library's messages count ranks within the call's group, but to a user a rank is a process. Unless
-// `status` is COT_OK, this renumbers those in cot_last_error. Returns `status`.
-cot_status failure_name_processes(const device_call *asked, cot_status status);
+// The library's messages count ranks within the call's group, but to a user a rank is a process. Where the
+// two differ and the group has failed, this puts the process at fault and the group's members before the
+// message in cot_last_error. `comm` is NULL if the group could not be made. Returns `status`.
+cot_status failure_name_processes(const device_call *asked, cot_comm *comm, cot_status status);

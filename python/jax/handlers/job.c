@@ -16,55 +16,36 @@ typedef struct {
   size_t group_count;
 } launch_queue;
 
-typedef struct {
-  job_device place;
-  launch_queue queues[QUEUE_COUNT];
-} device_queues;
-
 static struct {
   pthread_rwlock_t lock;  // calls read; start and stop write
   int process;
-  device_queues *devices;
-  size_t device_count;
+  launch_queue *queues;  // QUEUE_COUNT for each device, by devices_index
+  size_t queue_count;
   cot_comm *processes;  // a rank for each
   cot_topology *topology;
   job_failure ending;
 } job = {.lock = PTHREAD_RWLOCK_INITIALIZER, .ending.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static int compare_ids(const void *a, const void *b) {
-  return ((const job_device *)a)->id - ((const job_device *)b)->id;
-}
-
-static device_queues *find_device(int id) {
-  return bsearch(&(job_device){.id = id}, job.devices, job.device_count, sizeof(device_queues), compare_ids);
-}
-
-int job_process_of(int id) {
-  const device_queues *found = find_device(id);
-  return found ? found->place.process : COT_NO_RANK;
-}
 
 static void release_all(void) {
   cot_topology_release(job.topology);
   cot_comm_destroy(job.processes);
   cot_comm_destroy(job.ending.notices);
   cot_cancel_release(job.ending.cancel);
-  for (size_t i = 0; i < job.device_count; i++) {
-    for (int j = 0; j < QUEUE_COUNT; j++) free(job.devices[i].queues[j].groups);
-  }
-  free(job.devices);
+  for (size_t i = 0; i < job.queue_count; i++) free(job.queues[i].groups);
+  free(job.queues);
+  devices_clear();
   job.topology = NULL;
   job.processes = job.ending.notices = NULL;
   job.ending.cancel = NULL;
-  job.devices = NULL;
-  job.device_count = 0;
+  job.queues = NULL;
+  job.queue_count = 0;
 }
 
 static cot_status join(cot_comm *parent, const job_device *devices, size_t device_count, cot_store *store) {
-  TRY(call_allocate(device_count * sizeof(device_queues), &job.devices));
-  job.device_count = device_count;
-  for (size_t i = 0; i < device_count; i++) job.devices[i] = (device_queues){.place = devices[i]};
-  qsort(job.devices, device_count, sizeof(device_queues), compare_ids);
+  TRY(devices_set(devices, device_count));
+  TRY(call_allocate(device_count * QUEUE_COUNT * sizeof *job.queues, &job.queues));
+  job.queue_count = device_count * QUEUE_COUNT;
+  for (size_t i = 0; i < job.queue_count; i++) job.queues[i] = (launch_queue){0};
 
   TRY(cot_cancel_create(&job.ending.cancel));
   cot_comm_options cancellable = {.struct_size = sizeof cancellable, .cancel = job.ending.cancel};
@@ -112,22 +93,21 @@ static cot_status agree_if_new(launch_queue *self, const device_call *asked) {
 static cot_status run_on(launch_queue *self, call_function *function, const device_call *asked) {
   TRY(agree_if_new(self, asked));
   cot_comm *comm;
-  TRY(failure_name_processes(
-      asked, cot_topology_comm(job.topology, asked->members, (size_t)asked->size, asked->device,
-                               asked->queue ? COT_STREAM_COLLECTIVE : COT_STREAM_MAIN, NULL, &comm)));
+  cot_status status = cot_topology_comm(job.topology, asked->members, (size_t)asked->size, asked->device,
+                                        asked->queue ? COT_STREAM_COLLECTIVE : COT_STREAM_MAIN, NULL, &comm);
+  TRY(failure_name_processes(asked, NULL, status));
   bool agreed;
-  TRY(failure_name_processes(asked, agreement_compare(comm, asked, &agreed)));
-  return agreed ? failure_name_processes(asked, function(comm, asked)) : agreement_explain(comm, asked);
+  TRY(failure_name_processes(asked, comm, agreement_compare(comm, asked, &agreed)));
+  return agreed ? failure_name_processes(asked, comm, function(comm, asked)) : agreement_explain(comm, asked);
 }
 
 static cot_status run(call_function *function, const device_call *asked) {
   if (!job.topology) return cot_fail(COT_CANCELLED, "this process has left the job");
   if (cot_cancel_triggered(job.ending.cancel))
     return cot_fail(COT_CANCELLED, "this process is leaving the job");
-  device_queues *local = find_device(asked->device);
-  if (!local || local->place.process != job.process)
+  if (devices_process(asked->device) != job.process)
     return cot_fail(COT_UNSUPPORTED, "XLA gave a device ordinal that is not the id of a local device");
-  launch_queue *self = &local->queues[asked->queue];
+  launch_queue *self = &job.queues[devices_index(asked->device) * QUEUE_COUNT + asked->queue];
   if (atomic_exchange_explicit(&self->busy, true, memory_order_acquire)) {
     return cot_fail(COT_MISMATCH,
                     "the device is in another collective too; threads must take turns to launch programs");

@@ -1,11 +1,7 @@
-// This process's part in a JAX job: its devices, their communicators, and the failure that ended it.
+// This process's part in a JAX job: its devices' queues, their communicators, and the failure that ended it.
 #pragma once
 
-#include "call.h"
-
-typedef struct {
-  int id, process;
-} job_device;
+#include "devices.h"
 
 // A blocking collective on `processes`, which is borrowed for the call. `devices` are those of all processes,
 // and are copied. On several hosts new groups meet through `store`; it may be NULL for one process.
@@ -18,6 +14,3 @@ void job_stop(void);
 // Runs `function` once the device's whole group has come to the same instruction. The first failure ends the
 // job. Any thread.
 cot_status job_run(call_function *function, const device_call *asked);
-
-// The process that has a device, or COT_NO_RANK. Only from within job_run.
-int job_process_of(int id);
