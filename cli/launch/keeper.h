@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-#include "launch/job.h"
+#include "launch/plan.h"
 
 typedef struct {
   pid_t front;       // the parent, whose death ends the job

@@ -3,8 +3,8 @@
 
 #include <signal.h>
 
-#include "launch/job.h"
 #include "launch/output.h"
+#include "launch/plan.h"
 
 // Fills `pids` and returns 0, or says what went wrong and returns an exit status; the ranks that have started
 // by then are the caller's to end. The ranks die with the calling thread.

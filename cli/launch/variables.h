@@ -1,7 +1,7 @@
 // The environment that a rank starts with. These change the caller's own, and set errno if they fail.
 #pragma once
 
-#include "launch/job.h"
+#include "launch/plan.h"
 
 // What all ranks on this host have in common.
 bool variables_set_for_job(const job_plan *plan);

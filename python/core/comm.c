@@ -3,7 +3,6 @@
 #include "arguments.h"
 #include "blocking.h"
 #include "errors.h"
-#include "event.h"
 
 static PyTypeObject *comm_type;
 
@@ -89,7 +88,7 @@ static PyObject *comm_abort(Comm *self, PyObject *Py_UNUSED(nothing)) {
   return Py_NewRef(Py_None);
 }
 
-static PyObject *comm_close(Comm *self, PyObject *Py_UNUSED(ignored)) {
+PyObject *comm_close(Comm *self, PyObject *Py_UNUSED(ignored)) {
   self->closed = true;
   if (self->users) {
     cot_comm_abort(self->handle);
@@ -97,31 +96,6 @@ static PyObject *comm_close(Comm *self, PyObject *Py_UNUSED(ignored)) {
   }
   destroy_if_unused(self);
   return Py_NewRef(Py_None);
-}
-
-// Receives are left out, since one may stand ready for a message that never comes.
-static bool finish_pending(Comm *self) {
-  for (;;) {
-    Event *next = TAILQ_FIRST(&self->pending);
-    while (next && next->only_receives) next = TAILQ_NEXT(next, among_pending);
-    if (!next || self->outcome->failed) return outcome_check(self->outcome);
-    bool done;
-    Py_INCREF((PyObject *)next);
-    bool waited = event_await_end(next, INFINITY, &done);
-    Py_DECREF((PyObject *)next);
-    if (!waited) return false;
-  }
-}
-
-// After an exception, the queued work may be waiting for a peer that will never come.
-static PyObject *comm_exit(Comm *self, PyObject *arguments) {
-  PyObject *kind, *error, *traceback;
-  if (!PyArg_UnpackTuple(arguments, "__exit__", 3, 3, &kind, &error, &traceback)) return NULL;
-  bool finished = self->closed || !is_normal_end(error) || finish_pending(self);
-  if (!finished || !is_normal_end(error)) self->outcome->known = true;
-  PyObject *result = comm_close(self, NULL);
-  if (!finished) Py_CLEAR(result);
-  return result;
 }
 
 static PyObject *comm_status(Comm *self, PyObject *Py_UNUSED(nothing)) {
@@ -217,14 +191,13 @@ static PyMethodDef own_methods[] = {
     {"capsule", (PyCFunction)comm_capsule, METH_NOARGS,
      "The cot_comm pointer, for C code, in a capsule named \"cot_comm\". It is valid until this is closed."},
     {"__enter__", return_self, METH_NOARGS, NULL},
-    {"__exit__", (PyCFunction)comm_exit, METH_VARARGS, NULL},
     {0}};
 
 // Copies the tables end to end, unless `out` is NULL, and returns their length.
 static size_t join_methods(PyMethodDef *out) {
   const PyMethodDef *tables[] = {own_methods,           set_up_methods,   collective_methods,
                                  ragged_gather_methods, transfer_methods, one_sided_methods,
-                                 object_methods};
+                                 object_methods,        exit_methods};
   size_t count = 0;
   for (size_t i = 0; i < LENGTH_OF(tables); i++) {
     for (const PyMethodDef *method = tables[i]; method->ml_name; method++, count++) {

@@ -30,6 +30,9 @@ bool comm_init(PyObject *module);
 // Takes over `handle`, after a failure too.
 PyObject *comm_adopt(cot_comm *handle, named_device place);
 
+// The method `close`.
+PyObject *comm_close(Comm *self, PyObject *ignored);
+
 // Keeps the handle valid until comm_unpin, unless the communicator is closed. A collective also waits for
 // those of other threads.
 bool comm_pin(Comm *self, bool collective);
@@ -42,5 +45,5 @@ static inline void comm_note_known_failure(Comm *self) {
 
 // The methods that other files define. Each table ends with a NULL name.
 extern PyMethodDef set_up_methods[], collective_methods[], ragged_gather_methods[], transfer_methods[],
-    one_sided_methods[], object_methods[];
+    one_sided_methods[], object_methods[], exit_methods[];
 PyObject *comm_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords);

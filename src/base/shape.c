@@ -1,6 +1,7 @@
 #include "base/shape.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -179,6 +180,60 @@ size_t cot_shape_tuple_size(const cot_shape *shape) { return shape ? shape->tupl
 
 cot_shape *cot_shape_tuple_element(const cot_shape *shape, size_t index) {
   return index < cot_shape_tuple_size(shape) ? shape->elements[index] : NULL;
+}
+
+typedef struct {
+  char *chars;
+  size_t capacity;
+  size_t length;  // of the whole text, which may be more than fits
+} writer;
+
+static void put(writer *out, const char *words) {
+  size_t used = min_size(out->length, out->capacity);
+  size_t room = out->capacity - used;
+  if (room) snprintf(out->chars + used, room, "%s", words);
+  out->length += strlen(words);
+}
+
+static void put_entry(writer *out, size_t index, const char *prefix, size_t number) {
+  char entry[32];
+  snprintf(entry, sizeof entry, "%s%s%zu", index ? "," : "", prefix, number);
+  put(out, entry);
+}
+
+static void put_shape(writer *out, const cot_shape *shape) {
+  if (shape->kind == COT_SHAPE_TUPLE) {
+    put(out, "(");
+    for (size_t i = 0; i < shape->tuple_size; i++) {
+      if (i) put(out, ", ");
+      put_shape(out, shape->elements[i]);
+    }
+    put(out, ")");
+    return;
+  }
+  put(out, shape->kind == COT_SHAPE_TOKEN ? "token" : dtype_table[shape->dtype].name);
+  put(out, "[");
+  for (size_t i = 0; i < shape->dim_count; i++) {
+    put_entry(out, i, cot_shape_dim_is_dynamic(shape, i) ? "<=" : "", shape->dims[i]);
+  }
+  put(out, shape->dim_count ? "]{" : "]");
+  for (size_t i = 0; i < shape->dim_count; i++) put_entry(out, i, "", (size_t)shape->layout[i]);
+  if (shape->dim_count) put(out, "}");
+}
+
+size_t cot_shape_format(const cot_shape *shape, char *out, size_t capacity) {
+  if (out && capacity) out[0] = '\0';
+  writer whole = {.chars = out, .capacity = out ? capacity : 0};
+  if (shape) put_shape(&whole, shape);
+  return whole.length;
+}
+
+text shape_name(const cot_shape *shape) {
+  char form[TEXT_CAPACITY / 4];
+  size_t length = cot_shape_format(shape, form, sizeof form);
+  text name = {0};
+  text_append(&name, "%s%s", form, length < sizeof form ? "" : "...");
+  return name;
 }
 
 cot_status shape_check_array(const cot_shape *shape, const char *name) {

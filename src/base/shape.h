@@ -41,13 +41,3 @@ void shape_write_metadata(const cot_shape *bounded, const cot_shape *actual, voi
 
 // The text form, cut short enough for a message that names two shapes: shape_name(shape).chars.
 text shape_name(const cot_shape *shape);
-
-// Text in which a shape comes next. It needs no NUL.
-typedef struct {
-  const char *at;
-  const char *end;
-  bool ignore_tiling;  // read "{1,0:T(8,128)}" as "{1,0}", for those who want only the logical sizes
-} shape_source;
-
-// Reads one shape, skipping white space and comments, and leaves `at` just behind it, or else at the fault.
-cot_status shape_scan(shape_source *source, cot_shape **out);

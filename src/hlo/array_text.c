@@ -1,6 +1,7 @@
 // Arrays as lines of text: DEVICE INDEX DTYPE[DIMS] VALUES...
 #include <errno.h>
 
+#include "base/shape_scan.h"
 #include "hlo/arena.h"
 #include "hlo/array_files.h"
 #include "hlo/element.h"

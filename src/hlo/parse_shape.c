@@ -1,4 +1,5 @@
 // Shapes. base/shape.h reads those that Coterie can hold; of the others only the size is kept.
+#include "base/shape_scan.h"
 #include "hlo/element.h"
 #include "hlo/infer.h"
 #include "hlo/parser.h"

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/shape_scan.h"
 #include "support/shapes.h"
 
 static void assert_form(const cot_shape *shape, const char *expected) {

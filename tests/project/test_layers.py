@@ -1,5 +1,6 @@
 """Each layer uses only those below it, and all that stands on the library sees only its public headers."""
 
+import graphlib
 import json
 import re
 from pathlib import Path
@@ -11,6 +12,8 @@ from support.commands import ROOT, run
 LAYERS = ["base", "kernels", "device", "bootstrap", "transport", "p2p", "backends", "comm", "program", "hlo"]
 # The other backends' folders that one may use. The files directly in backends/ serve all of them.
 BUILT_ON = {"nccl": {"gpu"}, "nvshmem": {"gpu"}, "tiered": {"shm", "network"}}
+# The modules of these folders are parts of one mechanism each, and may include each other within the folder.
+INTERWOVEN = ["backends", "bootstrap", "comm", "device", "p2p", "program", "transport"]
 C_AND_CXX = {".c", ".h", ".cc", ".cpp", ".hpp"}
 
 
@@ -52,6 +55,42 @@ def test_layers_include_downwards():
             assert may_use(path.relative_to(ROOT / "src"), name), f"{path} includes {name}"
 
 
+def find_circle(uses):
+    """Modules that use each other in a circle, or None, given pairs of a module and one that it uses."""
+    order = graphlib.TopologicalSorter()
+    for user, used in uses:
+        if user != used:
+            order.add(user, used)
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_a_circle_is_found():
+    assert find_circle(["aa", "ab", "bc", "ac"]) is None
+    assert set(find_circle(["ab", "bc", "cd", "db"])) == set("bcd")
+
+
+@pytest.mark.parametrize("folder", ["src", "cli", "python", "benchmarks"])
+def test_no_modules_include_each_other(folder):
+    """A module is a header with the source file of the same name."""
+
+    def module(path):
+        name = path.resolve().relative_to(ROOT / folder).with_suffix("")
+        return name.parts[0] if folder == "src" and name.parts[0] in INTERWOVEN else str(name)
+
+    uses = [
+        (module(path), module(place))
+        for path, name in includes(folder)
+        for place in (path.parent / name, ROOT / folder / name)
+        if place.is_file()
+    ]
+    assert uses
+    assert find_circle(uses) is None
+
+
 def test_layers_call_downwards(build):
     """Includes do not show this for public functions, which any layer can declare."""
     objects = {}
@@ -67,6 +106,9 @@ def test_layers_call_downwards(build):
     assert homes["cot_all_reduce"].parts[0] == "comm"
     for source, name, _ in symbols:
         assert name not in homes or may_use(source, homes[name]), f"{source} uses {name} of {homes[name]}"
+    # A source file without a header of its own can close a circle that includes do not show.
+    lowest = [(source, name) for source, name, _ in symbols if source.parts[0] in ("base", "kernels")]
+    assert find_circle((source, homes[name]) for source, name in lowest if name in homes) is None
 
 
 @pytest.mark.parametrize("folder", ["cli", "examples", "include", "python"])
