@@ -1,11 +1,12 @@
-// Communicators on streams: order across streams, failures that flow on,
-// and many operations in flight at once.
+// Promises 6 and 7, for communicators on streams: order across streams, failures that flow on, and many
+// operations in flight at once.
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 
 #include "device/stream_state.h"
 #include "support/peek.h"
+#include "support/placements.h"
 
 static cot_stream *new_stream(void) {
   cot_stream *stream = NULL;
@@ -31,10 +32,11 @@ static void run_across_streams(job_rank *self) {
 
 static void collectives_match_in_call_order_whatever_their_streams(void **state) {
   (void)state;
-  job_run((job){.size = 2, .threads = 2}, run_across_streams);
+  job_run_placed((job){.size = 2, .threads = placed->hosts ? 1 : 2}, run_across_streams);
 }
 
 static void run_failed_stream(job_rank *self) {
+  job_sync(self);
   if (self->rank == 1) {
     require_status(cot_barrier(self->comm, NULL), COT_SYSTEM_ERROR,
                    "rank 0 skipped barrier, since its stream had failed: disk on fire");
@@ -55,22 +57,23 @@ static void run_failed_stream(job_rank *self) {
 
 static void a_failed_stream_fails_the_peers_that_wait_for_its_calls(void **state) {
   (void)state;
-  job_run((job){.size = 2}, run_failed_stream);
+  job_run_placed((job){.size = 2}, run_failed_stream);
 }
 
-// One call is waiting for the peer and one has not started.
+// One call is waiting for the peer, one is behind it, and one is on a stream that has not started.
 static void run_destroyed_with_queue(job_rank *self) {
+  job_sync(self);
   if (self->rank == 1) {
     job_await(self, 0, 1);
-    require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 has left");
+    require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 has left, with calls still queued");
     return;
   }
   cot_promise *promise = NULL;
   cot_stream *streams[] = {new_stream(), job_held_stream(&promise)};
   int *buffer = calloc(1 << 16, sizeof *buffer);
-  for (int i = 0; i < 2; i++)
-    require_ok(cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, streams[i]));
-  sleep_seconds(0.01);
+  for (int i = 0; i < 3; i++)
+    require_ok(cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, streams[i / 2]));
+  peek_await_own_call(self->comm, 1);
   cot_comm_destroy(self->comm);
   self->comm = NULL;
   free(buffer);
@@ -85,7 +88,7 @@ static void run_destroyed_with_queue(job_rank *self) {
 
 static void destroying_cancels_what_is_queued_and_frees_its_buffers(void **state) {
   (void)state;
-  job_run((job){.size = 2}, run_destroyed_with_queue);
+  job_run_placed((job){.size = 2}, run_destroyed_with_queue);
 }
 
 enum { LANES = 4, OPERATIONS = 100, MOST_WORDS = 12000, KINDS = 4 };
@@ -206,6 +209,7 @@ static void run_lanes(job_rank *self) {
     require_ok(cot_comm_split(self->comm, 0, 0, NULL, &each->comm));
     require_ok(cot_alloc(each->comm, sizeof(int64_t) * 2 * OPERATIONS, (void **)&each->symmetric));
   }
+  job_sync(self);
   for (lane *each = lanes; each < lanes + LANES; each++)
     require(pthread_create(&each->thread, NULL, run_lane, each) == 0);
   for (lane *each = lanes; each < lanes + LANES; each++) {
@@ -223,15 +227,16 @@ static void run_lanes(job_rank *self) {
 
 static void a_hundred_operations_fly_on_each_of_four_communicators(void **state) {
   (void)state;
-  job_run((job){.size = 3, .threads = 3}, run_lanes);
-  job_run((job){.size = 2}, run_lanes);
+  job_run_placed((job){.size = 3, .threads = placed->hosts ? 2 : 3}, run_lanes);
+  job_run_placed((job){.size = 2}, run_lanes);
 }
 
 static void each_event_completes_once_when_a_peer_is_killed_with_work_queued(void **state) {
   (void)state;
   int failed_events = 0;
-  for (int fatal = 0; fatal < OPERATIONS; fatal += 30) {
-    failed_events += job_run((job){.size = 3, .killable = true, .argument = &fatal}, run_lanes)->flags[0];
+  for (int fatal = 0; fatal < OPERATIONS; fatal += placed->hosts ? 60 : 30) {
+    failed_events +=
+        job_run_placed((job){.size = 3, .killable = true, .argument = &fatal}, run_lanes)->flags[0];
   }
   assert_true(failed_events > 0);
 }
@@ -407,19 +412,23 @@ static void a_collective_that_nobody_waits_for_still_runs(void **state) {
   job_run((job){.size = 2}, never_ask);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_blocking_call_behind_a_stream_that_is_stuck_on_all_ranks_times_out),
-      cmocka_unit_test(a_thread_that_waits_for_a_queued_collective_runs_it),
-      cmocka_unit_test(the_callback_of_a_plain_wait_may_destroy_the_communicator),
-      cmocka_unit_test(polls_timed_waits_and_callbacks_leave_the_work_to_the_stream),
-      cmocka_unit_test(a_collective_that_nobody_waits_for_still_runs),
       cmocka_unit_test(collectives_match_in_call_order_whatever_their_streams),
       cmocka_unit_test(a_failed_stream_fails_the_peers_that_wait_for_its_calls),
       cmocka_unit_test(destroying_cancels_what_is_queued_and_frees_its_buffers),
       cmocka_unit_test(a_hundred_operations_fly_on_each_of_four_communicators),
       cmocka_unit_test(each_event_completes_once_when_a_peer_is_killed_with_work_queued),
+  };
+  // These are about the front and its streams, whatever the backend.
+  const struct CMUnitTest shm_only[] = {
+      cmocka_unit_test(a_blocking_call_behind_a_stream_that_is_stuck_on_all_ranks_times_out),
+      cmocka_unit_test(a_thread_that_waits_for_a_queued_collective_runs_it),
+      cmocka_unit_test(the_callback_of_a_plain_wait_may_destroy_the_communicator),
+      cmocka_unit_test(polls_timed_waits_and_callbacks_leave_the_work_to_the_stream),
+      cmocka_unit_test(a_collective_that_nobody_waits_for_still_runs),
       cmocka_unit_test(a_call_that_does_not_run_gives_no_other_its_turn),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  int failed = run_everywhere(tests, LENGTH_OF(tests), argc, argv);
+  return failed + (argc > 2 ? 0 : cmocka_run_group_tests(shm_only, NULL, NULL));
 }

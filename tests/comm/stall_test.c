@@ -289,28 +289,6 @@ static void a_token_interrupts_calls_splits_and_shrinks(void **state) {
   job_run_placed((job){.size = 2}, cancel_each_wait);
 }
 
-static void destroy_with_calls_queued(job_rank *self) {
-  if (self->rank == 1) {
-    job_await(self, DONE, 1);
-    require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 has left, with calls still queued");
-    return;
-  }
-  cot_stream *stream = NULL;
-  require_ok(cot_stream_create(NULL, &stream));
-  for (int i = 0; i < 3; i++) require_ok(cot_barrier(self->comm, stream));
-  peek_await_own_call(self->comm, 1);
-  cot_comm_destroy(self->comm);
-  self->comm = NULL;
-  require_status(cot_stream_synchronize(stream), COT_CANCELLED, "destroyed");
-  cot_stream_destroy(stream);
-  job_raise(self, DONE);
-}
-
-static void destroying_cancels_what_is_queued(void **state) {
-  (void)state;
-  job_run_placed((job){.size = 2}, destroy_with_calls_queued);
-}
-
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_operation_times_out_naming_who_is_missing),
@@ -321,7 +299,6 @@ int main(int argc, char **argv) {
       cmocka_unit_test(abort_from_another_thread_while_a_peer_is_stopped),
       cmocka_unit_test(buffers_may_be_freed_after_an_abort),
       cmocka_unit_test(a_token_interrupts_calls_splits_and_shrinks),
-      cmocka_unit_test(destroying_cancels_what_is_queued),
   };
   return run_everywhere(tests, LENGTH_OF(tests), argc, argv);
 }
