@@ -8,7 +8,7 @@
 #include <strings.h>
 
 #include "commands.h"
-#include "launch/job.h"
+#include "launch/plan.h"
 
 const char bench_help[] =
     "Usage: coterie bench [OPTION...]\n"

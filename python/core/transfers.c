@@ -1,7 +1,6 @@
 // Sends and receives.
 #include "arguments.h"
 #include "call.h"
-#include "errors.h"
 
 // `values` are the array, the peer and the tag.
 static bool read_transfer(method_call *self, cot_direction direction, PyObject *const *values,
