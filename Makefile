@@ -27,6 +27,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 60
+FUZZ_CFLAGS ?= -O1
 JOBS ?= $(shell nproc)
 VENV := $(BUILD)/venv
 NVIDIA := $(BUILD)/nvidia
@@ -38,6 +39,8 @@ C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]')
 
 export CMAKE_GENERATOR ?= Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
+# Conda's packages come without usable bytecode, and compiling it afresh costs each rank of each test seconds.
+unexport PYTHONDONTWRITEBYTECODE
 configure = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 tidy = xargs -n 4 -P $(JOBS) clang-tidy-14 --quiet --extra-arg=-fno-caret-diagnostics
 
@@ -61,7 +64,7 @@ require-tests:
 
 # What `make test` leaves to `make test-all`, beside the Python tests that are marked slow.
 SLOW := comm_warning|comm_set_up_faults|gpu_hlo|chaos_|kernels_(without|neon|conversions)|hosts_scale
-ctest = cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure
+ctest = cd $(BUILD) && ctest --parallel $$(($(JOBS) + 1)) --output-on-failure
 pytest = $(VENV)/bin/pytest -rs --build=$(BUILD)
 pytest_in = PYTHONPATH=$(abspath $(SITE)) $(FRAMEWORKS)/$(1)/bin/python -m pytest -rs --build=$(SITE)/coterie
 
@@ -161,7 +164,7 @@ fuzz:
 	@bash scripts/require build test fuzz
 	cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang-14 \
 	  -DCOTERIE_SANITIZE=address,undefined,fuzzer-no-link \
-	  -DCMAKE_C_FLAGS_RELEASE="-O1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
+	  -DCMAKE_C_FLAGS_RELEASE="$(FUZZ_CFLAGS) -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
 	cmake --build $(BUILD)/fuzz --target fuzz_module fuzz_arrays
 	bash tests/hlo/fuzz/run $(BUILD)/fuzz $(FUZZ_SECONDS) module arrays
 

@@ -20,6 +20,10 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 LABELS ${layer})
 endforeach()
 
+# These mostly sleep. They go first and one at a time, in the one job more than cores that ctest is given.
+set_tests_properties(bootstrap_job_report comm_create_group comm_fence comm_message_rules comm_stall comm_warning
+  hosts_namespaces PROPERTIES COST 1000 RESOURCE_LOCK spare_job)
+
 add_subdirectory(bootstrap)
 add_subdirectory(kernels)
 add_subdirectory(cli)

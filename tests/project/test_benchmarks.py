@@ -9,7 +9,7 @@ import chart
 import steps
 import tables
 from compare import NARROW, OPERATIONS, facts_in
-from support.commands import run
+from support.commands import ROOT, run
 
 
 @pytest.fixture
@@ -46,6 +46,24 @@ def test_steps_are_timed_for_each_cell(lineup):
     cells = ["8:0", "100000:20"]
     output = run("coterie", "run", "-n", 3, "steps_coterie", lineup, 1, "unpinned", 0.01, *cells).stdout
     assert re.findall(r"^cell (\S+) [1-9]", output, re.MULTILINE) == cells
+
+
+@pytest.mark.slow
+def test_the_racers_for_mpi_build_and_run(build, lineup, tmp_path):
+    """On the Open MPI of the tests, in place of the one that `make compare` installs."""
+    peer = tmp_path / "peers/openmpi"
+    peer.parent.mkdir()
+    peer.symlink_to(build / "frameworks/openmpi")
+    run("cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, "-DBUILD_TESTING=OFF", "-DCOTERIE_WERROR=ON")
+    run("cmake", "--build", tmp_path, "--target", "race_openmpi", "steps_openmpi")
+    launcher = [peer / "bin/mpirun", "--allow-run-as-root", "--host", "localhost:2", "--bind-to", "none"]
+    launcher += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm", "-n", 2]
+    cells = [f"{operation}:1000" for operation in OPERATIONS]
+    output = run(*launcher, tmp_path / "bin/race_openmpi", lineup, "malloc", "crowded", 0, *cells).stdout
+    assert output.count("cell ") == len(cells)
+    lineup.write_bytes(b"")
+    output = run(*launcher, tmp_path / "bin/steps_openmpi", lineup, 1, "unpinned", 0.01, "8:0").stdout
+    assert re.search(r"^cell 8:0 [1-9]", output, re.MULTILINE)
 
 
 def test_the_lead_in_steps_is_over_each_cells_fastest_peer():
