@@ -63,14 +63,19 @@ static void a_failed_stream_fails_the_peers_that_wait_for_its_calls(void **state
 // One call is waiting for the peer, one is behind it, and one is on a stream that has not started.
 static void run_destroyed_with_queue(job_rank *self) {
   job_sync(self);
+  int *buffer = calloc(1 << 16, sizeof *buffer);
   if (self->rank == 1) {
     job_await(self, 0, 1);
-    require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 0 has left, with calls still queued");
+    // Between hosts, rank 0 may have sent all that the first call needs.
+    cot_status status = cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, NULL);
+    if (status == COT_OK && placed->hosts)
+      status = cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, NULL);
+    require_status(status, COT_PEER_LOST, "rank 0 has left, with calls still queued");
+    free(buffer);
     return;
   }
   cot_promise *promise = NULL;
   cot_stream *streams[] = {new_stream(), job_held_stream(&promise)};
-  int *buffer = calloc(1 << 16, sizeof *buffer);
   for (int i = 0; i < 3; i++)
     require_ok(cot_all_reduce(self->comm, buffer, buffer, 1 << 16, COT_S32, COT_SUM, streams[i / 2]));
   peek_await_own_call(self->comm, 1);
