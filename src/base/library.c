@@ -13,9 +13,9 @@ typedef struct {
   const char *soname;
   const char *wheel_folder;
   text reason;  // why the last file that was tried did not load
-} search;
+} library_search;
 
-static void *open_file(search *wanted, const char *path) {
+static void *open_file(library_search *wanted, const char *path) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library) return library;
   wanted->reason = (text){0};
@@ -23,13 +23,13 @@ static void *open_file(search *wanted, const char *path) {
   return NULL;
 }
 
-static void *open_in_packages(search *wanted, const char *packages) {
+static void *open_in_packages(library_search *wanted, const char *packages) {
   char path[PATH_MAX];
   int length = snprintf(path, sizeof path, "%s/%s/%s", packages, wanted->wheel_folder, wanted->soname);
   return length < PATH_MAX && access(path, F_OK) == 0 ? open_file(wanted, path) : NULL;
 }
 
-static void *open_beside_us(search *wanted) {
+static void *open_beside_us(library_search *wanted) {
   static const char packages[] = "-packages/";  // Debian's are called dist-packages
   Dl_info self;
   const char *found = dladdr(packages, &self) && self.dli_fname ? strstr(self.dli_fname, packages) : NULL;
@@ -40,7 +40,7 @@ static void *open_beside_us(search *wanted) {
   return open_in_packages(wanted, folder);
 }
 
-static void *open_in_environment(search *wanted, const char *variable) {
+static void *open_in_environment(library_search *wanted, const char *variable) {
   const char *prefix = secure_getenv(variable);
   if (!prefix || !*prefix) return NULL;
   text pattern = {0};
@@ -57,7 +57,7 @@ static void *open_in_environment(search *wanted, const char *variable) {
 }
 
 cot_status library_open(const char *soname, const char *wheel_folder, void **out) {
-  search wanted = {.soname = soname, .wheel_folder = wheel_folder};
+  library_search wanted = {.soname = soname, .wheel_folder = wheel_folder};
   *out = open_file(&wanted, soname);
   if (!*out && wheel_folder) *out = open_beside_us(&wanted);
   if (!*out && wheel_folder) *out = open_in_environment(&wanted, "VIRTUAL_ENV");

@@ -22,7 +22,7 @@ typedef struct {
   crew *team;
   size_t index;
   pthread_t thread;
-} worker;
+} rank_thread;
 
 cot_status many_begin(size_t count, cot_comm **out) {
   if (!out) return FAIL(COT_INVALID_ARGUMENT, "out is NULL");
@@ -37,7 +37,7 @@ static bell *not_started(void *context) {
 }
 
 static void *work(void *context) {
-  worker *self = context;
+  rank_thread *self = context;
   crew *team = self->team;
   IGNORE(wait_until(&(wait_kind){.pending = not_started, .idle = true}, team,
                     (wait_limits){.timeout = INFINITY}));
@@ -49,11 +49,11 @@ static void *work(void *context) {
 
 cot_status many_make(rank_maker *make, const void *context, size_t count, cot_comm **out) {
   crew team = {.make = make, .context = context, .out = out};
-  worker *workers = calloc(count, sizeof *workers);
+  rank_thread *workers = calloc(count, sizeof *workers);
   if (!workers) return FAIL(COT_OUT_OF_MEMORY, "no memory for %zu ranks", count);
   size_t running = 0;
   while (running < count && !team.aborted) {
-    workers[running] = (worker){.team = &team, .index = running};
+    workers[running] = (rank_thread){.team = &team, .index = running};
     failure_capture(&team.first, process_start_thread(&workers[running].thread, "coterie-set-up", work,
                                                       &workers[running]));
     team.aborted = team.first.status != COT_OK;

@@ -10,10 +10,10 @@
 typedef struct {
   const cot_literal *array;
   bool filled;
-} slot;
+} array_entry;
 
 typedef struct {
-  slot *slots;
+  array_entry *slots;
   size_t count;
   bool skipped;
 } device_slots;
@@ -33,7 +33,8 @@ static cot_status collect_arrays(arena *memory, const cot_literal *literal, devi
   for (size_t i = 0; i < shape->tuple_size; i++)
     TRY(collect_arrays(memory, cot_literal_element(literal, i), out));
   if (shape->kind != COT_SHAPE_ARRAY) return COT_OK;
-  return arena_append(memory, &out->slots, &out->count, &(slot){.array = literal}, sizeof(slot));
+  return arena_append(memory, &out->slots, &out->count, &(array_entry){.array = literal},
+                      sizeof(array_entry));
 }
 
 // Empty at the end of the line.
@@ -119,7 +120,7 @@ static cot_status read_line(reader *r) {
   TRY(read_position(r, "device", (size_t)r->device_count, &device));
   if (r->devices[device].skipped) return COT_OK;
   TRY(read_position(r, "array's index", r->devices[device].count, &index));
-  slot *target = &r->devices[device].slots[index];
+  array_entry *target = &r->devices[device].slots[index];
   if (target->filled) return INVALID(r, start, "array %u of device %u is given twice", index, device);
   target->filled = true;
   TRY(check_shape(r, cot_literal_shape(target->array)));
@@ -140,7 +141,7 @@ static cot_status read_all(reader *r, arena *memory, cot_literal *const *literal
   }
   for (int device = 0; device < r->device_count; device++) {
     for (size_t index = 0; index < r->devices[device].count; index++) {
-      const slot *wanted = &r->devices[device].slots[index];
+      const array_entry *wanted = &r->devices[device].slots[index];
       if (wanted->filled) continue;
       return INVALID(r, r->at, "the file ends without array %zu of device %d, which is %s", index, device,
                      shape_name(cot_literal_shape(wanted->array)).chars);

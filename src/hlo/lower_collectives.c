@@ -7,20 +7,20 @@ typedef struct {
   int64_t id;
   int number;
   bool sent, received;
-} channel;
+} channel_use;
 
 typedef struct {
   const hlo_instruction *instruction;
   size_t index;  // in the module's list
-  channel *line;
+  channel_use *line;
 } known_collective;
 
 static cot_status note_channel(lowering *lower, table *channels, known_collective *known) {
   int64_t id = known->instruction->collective->channel_id;
-  channel *line = table_find(channels, &id, sizeof id);
+  channel_use *line = table_find(channels, &id, sizeof id);
   if (!line) {
     TRY(arena_allocate(&lower->memory, 1, sizeof *line, &line));
-    *line = (channel){.id = id, .number = (int)channels->count + 1};
+    *line = (channel_use){.id = id, .number = (int)channels->count + 1};
     TRY(table_add(channels, &line->id, sizeof id, line));
   }
   *(known->instruction->opcode == HLO_SEND ? &line->sent : &line->received) = true;
@@ -141,7 +141,7 @@ cot_status lower_launch(lowering *lower, const hlo_instruction *instruction, cot
   if (thunk_has_pairs(&spec)) TRY(describe_pairs(lower, collective, &spec));
   if (thunk_transfers(&spec)) {
     // Where a channel has only sends, or only recvs, nothing but their order can match them.
-    const channel *line = look_up(lower, instruction)->line;
+    const channel_use *line = look_up(lower, instruction)->line;
     spec.channel = line->sent && line->received ? line->number : 0;
   }
   if (starts) {

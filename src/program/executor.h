@@ -82,7 +82,7 @@ typedef struct {
   cot_stream *stream;
   bell finished;
   uint64_t balance;
-} lane;
+} kind_stream;
 
 struct cot_executor {
   cot_program *program;
@@ -95,7 +95,7 @@ struct cot_executor {
   bool crowded;
 
   cot_device *gpu;       // NULL on the host
-  cot_stream *stream;    // NULL on the host; otherwise the lane's on which thunks are now being queued
+  cot_stream *stream;    // NULL on the host; otherwise that on which thunks are now being queued
   cot_stream *finisher;  // on the host; it waits for the runs that have been launched
   cot_comm *world;       // all the program's devices, by flattened id
   LIST(cot_comm *) cliques;
@@ -110,7 +110,7 @@ struct cot_executor {
   size_t meeting_count;
   helper *helpers;
   int helper_count;
-  lane lanes[STREAM_KINDS];
+  kind_stream kind_streams[STREAM_KINDS];
 
   // One-sided; see links.c.
   char *symmetric_storage;  // on a GPU, in place of `storage`
@@ -163,7 +163,7 @@ cot_status executor_status(cot_executor *executor);
 
 // Where a run that has been launched on a GPU ends.
 typedef struct {
-  cot_event *lanes[STREAM_KINDS];
+  cot_event *kind_streams[STREAM_KINDS];
   bool failed;
 } run_end;
 

@@ -6,11 +6,11 @@
 #include "program/executor.h"
 
 static cot_stream *main_stream(const cot_executor *executor) {
-  return executor->lanes[COT_STREAM_MAIN].stream;
+  return executor->kind_streams[COT_STREAM_MAIN].stream;
 }
 
 cot_status launch_set_up(cot_executor *executor) {
-  TRY(cot_stream_create(executor->gpu, &executor->lanes[COT_STREAM_MAIN].stream));
+  TRY(cot_stream_create(executor->gpu, &executor->kind_streams[COT_STREAM_MAIN].stream));
   executor->stream = main_stream(executor);
   return cot_stream_create(NULL, &executor->finisher);
 }
@@ -45,7 +45,7 @@ cot_status launch_node(cot_executor *executor, node *self) {
 }
 
 cot_status launch_start(cot_executor *executor, node *self) {
-  cot_stream *own = executor->lanes[self->thunk->spec.stream].stream;
+  cot_stream *own = executor->kind_streams[self->thunk->spec.stream].stream;
   cot_event *before;
   TRY(cot_stream_record(main_stream(executor), &before));
   cot_status status = cot_stream_wait_event(own, before);
@@ -108,8 +108,8 @@ run_end launch_end(cot_executor *executor, cot_event *event) {
   if (event && !end.failed) status = stream_publish(executor->stream, event);
   // After a failure the main stream no longer waits for the others.
   for (int kind = 0; kind < STREAM_KINDS && status == COT_OK; kind++) {
-    if (executor->lanes[kind].stream)
-      status = cot_stream_record(executor->lanes[kind].stream, &end.lanes[kind]);
+    if (executor->kind_streams[kind].stream)
+      status = cot_stream_record(executor->kind_streams[kind].stream, &end.kind_streams[kind]);
   }
   if (status != COT_OK) executor_fail(executor, NULL, status);
   end.failed |= status != COT_OK;
@@ -118,10 +118,10 @@ run_end launch_end(cot_executor *executor, cot_event *event) {
 
 cot_status launch_finish(cot_executor *executor, run_end end) {
   for (int kind = 0; kind < STREAM_KINDS; kind++) {
-    cot_status status = end.lanes[kind] ? cot_event_wait(end.lanes[kind]) : COT_OK;
+    cot_status status = end.kind_streams[kind] ? cot_event_wait(end.kind_streams[kind]) : COT_OK;
     if (status != COT_OK) executor_fail(executor, NULL, status);
     end.failed |= status != COT_OK;
-    cot_event_release(end.lanes[kind]);
+    cot_event_release(end.kind_streams[kind]);
   }
   return end.failed ? executor_status(executor) : COT_OK;
 }

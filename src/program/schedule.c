@@ -21,12 +21,12 @@ typedef struct {
   bool only_read;  // by `writer`
   uint32_t reader_count;
   size_t last_reader;  // spans that were one share the start of their lists
-} span;
+} buffer_span;
 
 typedef struct {
   uint32_t place;
   size_t earlier;
-} reader;
+} reading_thunk;
 
 typedef struct {
   uint32_t before;
@@ -37,8 +37,8 @@ typedef struct {
   const cot_program *program;
   void **trees;  // of spans: for each buffer, and last for the launch order
   LIST(size_t) touched;
-  LIST(span *) met;
-  LIST(reader) readers;
+  LIST(buffer_span *) met;
+  LIST(reading_thunk) readers;
   LIST(edge) edges;
 
   const cot_sequence *sequence;
@@ -48,12 +48,12 @@ typedef struct {
 
 // Spans that overlap count as equal, so a search finds one of those that a range meets.
 static int compare_spans(const void *left, const void *right) {
-  const span *a = left;
-  const span *b = right;
+  const buffer_span *a = left;
+  const buffer_span *b = right;
   return (a->begin >= b->end) - (a->end <= b->begin);
 }
 
-static cot_status insert(void **tree, span value, span **out) {
+static cot_status insert(void **tree, buffer_span value, buffer_span **out) {
   *out = malloc(sizeof value);
   if (*out) **out = value;
   if (*out && tsearch(*out, tree, compare_spans)) return COT_OK;
@@ -62,10 +62,11 @@ static cot_status insert(void **tree, span value, span **out) {
 }
 
 // Cuts the span that holds byte `at`, so that one begins there, and stores that one.
-static cot_status cut_at(void **tree, size_t at, span **out) {
-  span *holder = *out = *(span **)tfind(&(span){.begin = at, .end = at + 1}, tree, compare_spans);
+static cot_status cut_at(void **tree, size_t at, buffer_span **out) {
+  buffer_span *holder = *out =
+      *(buffer_span **)tfind(&(buffer_span){.begin = at, .end = at + 1}, tree, compare_spans);
   if (holder->begin == at) return COT_OK;
-  span rest = *holder;
+  buffer_span rest = *holder;
   holder->end = rest.begin = at;
   return insert(tree, rest, out);
 }
@@ -73,15 +74,15 @@ static cot_status cut_at(void **tree, size_t at, span **out) {
 // Lists in `met` the spans that make up exactly that range.
 static cot_status meet(planner *plan, size_t buffer, size_t begin, size_t end) {
   void **tree = &plan->trees[buffer];
-  span *each;
+  buffer_span *each;
   if (!*tree) {
     TRY(LIST_APPEND(&plan->touched, buffer));
     size_t bytes = buffer < plan->program->buffers.count ? plan->program->buffers.items[buffer].bytes : 0;
-    TRY(insert(tree, (span){.end = max_size(bytes, 1), .writer = NONE}, &each));
+    TRY(insert(tree, (buffer_span){.end = max_size(bytes, 1), .writer = NONE}, &each));
   }
   plan->met.count = 0;
   for (size_t at = begin; at < end; at = each->end) {
-    span *rest;
+    buffer_span *rest;
     TRY(cut_at(tree, at, &each));
     if (each->end > end) TRY(cut_at(tree, end, &rest));
     TRY(LIST_APPEND(&plan->met, each));
@@ -101,14 +102,14 @@ static cot_status follow(planner *plan, uint32_t earlier, bool conflict) {
   return LIST_APPEND(&plan->edges, ((edge){earlier, plan->current}));
 }
 
-static cot_status add_reader(planner *plan, span *read) {
-  TRY(LIST_APPEND(&plan->readers, ((reader){plan->current, read->last_reader})));
+static cot_status add_reader(planner *plan, buffer_span *read) {
+  TRY(LIST_APPEND(&plan->readers, ((reading_thunk){plan->current, read->last_reader})));
   read->last_reader = plan->readers.count - 1;
   read->reader_count++;
   return COT_OK;
 }
 
-static cot_status follow_readers(planner *plan, const span *written, bool conflict) {
+static cot_status follow_readers(planner *plan, const buffer_span *written, bool conflict) {
   size_t index = written->last_reader;
   for (uint32_t left = written->reader_count; left; left--, index = plan->readers.items[index].earlier)
     TRY(follow(plan, plan->readers.items[index].place, conflict));
@@ -116,12 +117,12 @@ static cot_status follow_readers(planner *plan, const span *written, bool confli
 }
 
 // A start lets go of the launch order at once, but of everything else only at its done.
-typedef enum { READ, WRITE, LAUNCH } access_kind;
+typedef enum { READ, WRITE, LAUNCH } use_kind;
 
-static cot_status use(planner *plan, size_t buffer, size_t begin, size_t end, access_kind access) {
+static cot_status use(planner *plan, size_t buffer, size_t begin, size_t end, use_kind access) {
   if (begin >= end) return COT_OK;
   TRY(meet(plan, buffer, begin, end));
-  span **met = plan->met.items;
+  buffer_span **met = plan->met.items;
   bool exclusive = access != READ || plan->met.count > MOST_SPANS_READ;
   for (size_t i = 0; i < plan->met.count; i++) exclusive |= met[i]->reader_count >= MOST_READERS;
   for (size_t i = 0; i < plan->met.count; i++) {
@@ -133,7 +134,7 @@ static cot_status use(planner *plan, size_t buffer, size_t begin, size_t end, ac
     tdelete(met[i], &plan->trees[buffer], compare_spans);
     free(met[i]);
   }
-  *met[0] = (span){.begin = begin, .end = end, .writer = plan->current, .only_read = access == READ};
+  *met[0] = (buffer_span){.begin = begin, .end = end, .writer = plan->current, .only_read = access == READ};
   return COT_OK;
 }
 

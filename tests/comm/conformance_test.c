@@ -120,11 +120,11 @@ static void run_around_thresholds(job_rank *self) {
                                PACKED_BYTES * ranks,
                                tuned->direct_from,
                                tuned->slice_from,
-                               tuned->lane_bytes,
+                               tuned->section_bytes,
                                tuned->chunk_bytes,
-                               tuned->lane_bytes * ranks,
+                               tuned->section_bytes * ranks,
                                tuned->direct_chunk_bytes,
-                               2 * tuned->chunk_bytes + tuned->lane_bytes,
+                               2 * tuned->chunk_bytes + tuned->section_bytes,
                                tuned->long_from};
   uint64_t seed = ranks;
   for (operation op = OP_ALL_REDUCE; op <= OP_PERMUTE; op++) {
@@ -149,7 +149,7 @@ static void run_planned(job_rank *self) {
   shm_endpoint *shm = peek_endpoint(self->comm);
   shm->tuned = tuning_for(&shm->group, false, plan->team_size);
   shm->tuned.chunk_bytes = shm->tuned.long_chunk_bytes = shm->tuned.direct_chunk_bytes = 12 << 10;
-  shm->tuned.lane_bytes = 6 << 10;
+  shm->tuned.section_bytes = 6 << 10;
   shm->tuned.plan_from = shm->tuned.bytes_a_thread = 8 << 10;
   shm->tuned.try_streaming_from = 100 << 10;
   for (int i = 0; i < plan->trials; i++) {

@@ -96,7 +96,7 @@ static void destroying_cancels_what_is_queued_and_frees_its_buffers(void **state
   job_run_placed((job){.size = 2}, run_destroyed_with_queue);
 }
 
-enum { LANES = 4, OPERATIONS = 100, MOST_WORDS = 12000, KINDS = 4 };
+enum { CALLERS = 4, OPERATIONS = 100, MOST_WORDS = 12000, KINDS = 4 };
 
 typedef struct {
   int64_t *src, *dst;
@@ -114,7 +114,7 @@ typedef struct {
   cot_stream *streams[2];
   operation_record operations[OPERATIONS];
   pthread_t thread;
-} lane;
+} caller;
 
 static void count_completion(void *context, cot_status status, const char *message) {
   require((status == COT_OK) == (*message == '\0'));
@@ -126,7 +126,7 @@ static cot_status dawdle(void *seed) {
   return COT_OK;
 }
 
-static void queue_operation(lane *own, int index, cot_stream *stream) {
+static void queue_operation(caller *own, int index, cot_stream *stream) {
   operation_record *op = &own->operations[index];
   int size = own->self->size;
   int next = (own->self->rank + 1) % size;
@@ -165,8 +165,8 @@ static void queue_operation(lane *own, int index, cot_stream *stream) {
   require_ok(cot_stream_record(stream, &op->event));
 }
 
-static void *run_lane(void *context) {
-  lane *own = context;
+static void *run_caller(void *context) {
+  caller *own = context;
   job_rank *self = own->self;
   uint64_t private_seed = own->seed * 31 + (uint64_t)self->rank;
   cot_promise *gate = NULL;
@@ -205,19 +205,19 @@ static void *run_lane(void *context) {
   return NULL;
 }
 
-static void run_lanes(job_rank *self) {
-  lane *lanes = calloc(LANES, sizeof *lanes);
-  require(lanes);
-  for (lane *each = lanes; each < lanes + LANES; each++) {
+static void run_callers(job_rank *self) {
+  caller *callers = calloc(CALLERS, sizeof *callers);
+  require(callers);
+  for (caller *each = callers; each < callers + CALLERS; each++) {
     each->self = self;
-    each->seed = (uint64_t)(each - lanes);
+    each->seed = (uint64_t)(each - callers);
     require_ok(cot_comm_split(self->comm, 0, 0, NULL, &each->comm));
     require_ok(cot_alloc(each->comm, sizeof(int64_t) * 2 * OPERATIONS, (void **)&each->symmetric));
   }
   job_sync(self);
-  for (lane *each = lanes; each < lanes + LANES; each++)
-    require(pthread_create(&each->thread, NULL, run_lane, each) == 0);
-  for (lane *each = lanes; each < lanes + LANES; each++) {
+  for (caller *each = callers; each < callers + CALLERS; each++)
+    require(pthread_create(&each->thread, NULL, run_caller, each) == 0);
+  for (caller *each = callers; each < callers + CALLERS; each++) {
     pthread_join(each->thread, NULL);
     for (int i = 0; i < 2; i++) cot_stream_destroy(each->streams[i]);
     cot_comm_destroy(each->comm);
@@ -227,13 +227,13 @@ static void run_lanes(job_rank *self) {
       free(each->operations[i].src);
     }
   }
-  free(lanes);
+  free(callers);
 }
 
 static void a_hundred_operations_fly_on_each_of_four_communicators(void **state) {
   (void)state;
-  job_run_placed((job){.size = 3, .threads = placed->hosts ? 2 : 3}, run_lanes);
-  job_run_placed((job){.size = 2}, run_lanes);
+  job_run_placed((job){.size = 3, .threads = placed->hosts ? 2 : 3}, run_callers);
+  job_run_placed((job){.size = 2}, run_callers);
 }
 
 static void each_event_completes_once_when_a_peer_is_killed_with_work_queued(void **state) {
@@ -241,7 +241,7 @@ static void each_event_completes_once_when_a_peer_is_killed_with_work_queued(voi
   int failed_events = 0;
   for (int fatal = 0; fatal < OPERATIONS; fatal += placed->hosts ? 60 : 30) {
     failed_events +=
-        job_run_placed((job){.size = 3, .killable = true, .argument = &fatal}, run_lanes)->flags[0];
+        job_run_placed((job){.size = 3, .killable = true, .argument = &fatal}, run_callers)->flags[0];
   }
   assert_true(failed_events > 0);
 }

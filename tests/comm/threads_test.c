@@ -77,7 +77,7 @@ static void use_lent_pool(job_rank *self) {
   for (int i = 0; i < THREADS; i++)
     require(lent.reduced[i] > own / THREADS / 100 * 99 && lent.reduced[i] < own / THREADS / 100 * 101);
   // Each run is one wait for every thread, and there are at most three for a chunk.
-  require(lent.runs <= 3 * (int)divide_up(own, THREADS * shm->tuned.lane_bytes));
+  require(lent.runs <= 3 * (int)divide_up(own, THREADS * shm->tuned.section_bytes));
   require(count_workers() == 0);
 
   lent.runs = 0;

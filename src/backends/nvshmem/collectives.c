@@ -35,18 +35,20 @@ static cot_status launch_native(const shmem_team_slot *team_slot, const collecti
   return shmem_check(result, "launch a collective");
 }
 
-static size_t lane_bytes(size_t lanes) { return SHMEM_STAGING_BYTES / lanes / CACHE_LINE * CACHE_LINE; }
+static size_t section_bytes(size_t sections) {
+  return SHMEM_STAGING_BYTES / sections / CACHE_LINE * CACHE_LINE;
+}
 
-static size_t chunk_of(size_t bytes, size_t offset, size_t lane) {
-  return offset < bytes ? min_size(lane, bytes - offset) : 0;
+static size_t chunk_of(size_t bytes, size_t offset, size_t section) {
+  return offset < bytes ? min_size(section, bytes - offset) : 0;
 }
 
 static cot_status reduce_staged(const shmem_endpoint *self, const collective *call, cu_stream queue) {
   const shmem_team_slot *team_slot = self->team_slot;
   size_t blocks = call->op == OP_REDUCE_SCATTER ? (size_t)self->gpu.size : 1;
-  size_t lane = lane_bytes(blocks);
-  for (size_t offset = 0; offset < call->bytes; offset += lane) {
-    size_t bytes = chunk_of(call->bytes, offset, lane);
+  size_t section = section_bytes(blocks);
+  for (size_t offset = 0; offset < call->bytes; offset += section) {
+    size_t bytes = chunk_of(call->bytes, offset, section);
     for (size_t block = 0; block < blocks; block++)
       TRY(cuda_launch_copy(queue, team_slot->outbox + block * bytes, call->src + block * call->bytes + offset,
                            bytes));
@@ -57,17 +59,17 @@ static cot_status reduce_staged(const shmem_endpoint *self, const collective *ca
   return COT_OK;
 }
 
-// By put and signal. Each sender has a lane of the inbox to itself, and a sole sender has all of it.
+// By put and signal. Each sender has a section of the inbox to itself, and a sole sender has all of it.
 static cot_status exchange_chunk(const shmem_endpoint *self, const collective *call, size_t offset,
-                                 size_t lane, cu_stream queue) {
+                                 size_t section, cu_stream queue) {
   const gpu_endpoint *gpu = &self->gpu;
   shmem_team_slot *team_slot = self->team_slot;
-  size_t stride = lane == SHMEM_STAGING_BYTES ? 0 : lane;
+  size_t stride = section == SHMEM_STAGING_BYTES ? 0 : section;
   TRY(barrier(team_slot, queue));
   for (int peer = 0; peer < gpu->size; peer++) {
     gpu_route route = peer == gpu->rank ? (gpu_route){0} : gpu_route_to(gpu, call, peer);
-    team_slot->expected += chunk_of(route.recv_bytes, offset, lane) > 0;
-    size_t bytes = chunk_of(route.send_bytes, offset, lane);
+    team_slot->expected += chunk_of(route.recv_bytes, offset, section) > 0;
+    size_t bytes = chunk_of(route.send_bytes, offset, section);
     if (bytes == 0) continue;
     char *staged = team_slot->outbox + (size_t)peer * stride;
     TRY(cuda_launch_copy(queue, staged, route.src + offset, bytes));
@@ -77,7 +79,7 @@ static cot_status exchange_chunk(const shmem_endpoint *self, const collective *c
   shmem.nvshmemx_signal_wait_until_on_stream(team_slot->arrivals, SHMEM_GE, team_slot->expected, queue);
   for (int peer = 0; peer < gpu->size; peer++) {
     gpu_route route = peer == gpu->rank ? (gpu_route){0} : gpu_route_to(gpu, call, peer);
-    size_t bytes = chunk_of(route.recv_bytes, offset, lane);
+    size_t bytes = chunk_of(route.recv_bytes, offset, section);
     if (bytes)
       TRY(cuda_launch_copy(queue, route.dst + offset, team_slot->inbox + (size_t)peer * stride, bytes));
   }
@@ -99,9 +101,9 @@ static cot_status launch_locked(shmem_endpoint *self, const collective *call, co
     return launch_native(self->team_slot, call, call->dst, call->src, call->bytes, queue);
   if (operation_reduces(op)) return reduce_staged(self, call, queue);
   bool one_sender = op == OP_PERMUTE || op == OP_BROADCAST || op == OP_SCATTER;
-  size_t lane = lane_bytes(one_sender ? 1 : (size_t)self->gpu.size);
-  for (size_t offset = 0; offset < agreement->longest; offset += lane)
-    TRY(exchange_chunk(self, call, offset, lane, queue));
+  size_t section = section_bytes(one_sender ? 1 : (size_t)self->gpu.size);
+  for (size_t offset = 0; offset < agreement->longest; offset += section)
+    TRY(exchange_chunk(self, call, offset, section, queue));
   return gpu_launch_local(&self->gpu, call, queue);
 }
 

@@ -16,7 +16,7 @@ static inline char *output_for(const collective *call, const route *way, int fro
 }
 
 static inline size_t staged_chunk(const shm_endpoint *shm, const route *way) {
-  return way->per_peer ? shm->tuned.lane_bytes : shm->tuned.chunk_bytes;
+  return way->per_peer ? shm->tuned.section_bytes : shm->tuned.chunk_bytes;
 }
 
 // Staging changes hands only between two ranks that each read what the other wrote.
@@ -49,7 +49,7 @@ ALWAYS_INLINE void stage(shm_endpoint *shm, const collective *call, const route 
   if (!way->per_peer) stage_one(shm, way, staging_block(shm, shm->rank), call->src + offset, part);
   for (int to = 0; way->per_peer && to < shm->size; to++) {
     if (to != shm->rank)
-      stage_one(shm, way, staging_lane(shm, shm->rank, to), call->src + block_for(call, way, to) + offset,
+      stage_one(shm, way, staging_section(shm, shm->rank, to), call->src + block_for(call, way, to) + offset,
                 part);
   }
 }
@@ -60,7 +60,7 @@ ALWAYS_INLINE void find_sources(shm_endpoint *shm, const collective *call, const
   for (int from = way->first; from < way->end; from++) {
     const char *input = from == shm->rank ? call->src : shm->views[from].input;
     const char *chunk = input           ? input + block_for(call, way, shm->rank) + offset
-                        : way->per_peer ? staging_lane(shm, from, shm->rank)
+                        : way->per_peer ? staging_section(shm, from, shm->rank)
                                         : staging_block(shm, from);
     part->sources[from] = chunk + part->at;
   }

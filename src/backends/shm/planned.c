@@ -83,7 +83,7 @@ static cot_status run_by_method(shm_endpoint *shm, const collective *call) {
 static void scale_chunks(tuning *tuned, const tuning *usual, size_t threads, size_t room) {
   tuned->row_bytes = usual->row_bytes * room;
   tuned->chunk_bytes = usual->chunk_bytes * threads;
-  tuned->lane_bytes = usual->lane_bytes * threads;
+  tuned->section_bytes = usual->section_bytes * threads;
   tuned->long_chunk_bytes = usual->long_chunk_bytes * threads;
   tuned->direct_chunk_bytes = usual->direct_chunk_bytes * threads;
   tuned->slice_narrow_below = usual->slice_narrow_below * threads;

@@ -48,7 +48,7 @@ static void stage(const void *context, const chunk_part *part) {
   for (int to = 0; to < shm->size; to++) {
     size_t bytes = part_of_block(chunk, part, lists->send_counts[to]);
     if (to == shm->rank || bytes == 0) continue;
-    copy_bytes(shm, staging_lane(shm, shm->rank, to) + part->at,
+    copy_bytes(shm, staging_section(shm, shm->rank, to) + part->at,
                chunk->call->src + lists->send_offsets[to] * chunk->element + chunk->offset + part->at, bytes);
   }
 }
@@ -69,7 +69,7 @@ static void take_from_peers(const void *context, const chunk_part *part) {
   for (int from = 0; from < shm->size; from++) {
     const char *input = shm->views[from].input;
     if (from != shm->rank)
-      take_from(chunk, part, from, input ? input + chunk->offset : staging_lane(shm, from, shm->rank));
+      take_from(chunk, part, from, input ? input + chunk->offset : staging_section(shm, from, shm->rank));
   }
 }
 
@@ -79,11 +79,11 @@ static void take_own(const void *context, const chunk_part *part) {
   take_from(chunk, part, rank, chunk->call->src + chunk->call->ragged.send_offsets[rank] * chunk->element);
 }
 
-// A rank whose input is read in place uses its lanes to say where each block starts.
+// A rank whose input is read in place uses its sections to say where each block starts.
 static void stage_offsets(shm_endpoint *shm, const collective *call) {
   for (int to = 0; to < shm->size; to++) {
     if (to != shm->rank && call->ragged.send_counts[to])
-      *(size_t *)staging_lane(shm, shm->rank, to) = call->ragged.send_offsets[to];
+      *(size_t *)staging_section(shm, shm->rank, to) = call->ragged.send_offsets[to];
   }
 }
 
@@ -95,7 +95,7 @@ static cot_status open_call(shm_endpoint *shm, const collective *call, direct_mo
   if (mode->offered) {
     stage_offsets(shm, call);
   } else {
-    spread(shm, min_size(shm->tuned.lane_bytes, found->longest_block), stage,
+    spread(shm, min_size(shm->tuned.section_bytes, found->longest_block), stage,
            &(ragged_chunk){shm, call, .element = element});
   }
   step_draft(shm)->balance = found->balance;
@@ -106,7 +106,7 @@ static cot_status open_call(shm_endpoint *shm, const collective *call, direct_mo
   TRY(direct_resolve(shm, mode, 0, shm->size));
   for (int from = 0; from < shm->size; from++) {
     if (!shm->views[from].input || call->ragged.recv_counts[from] == 0) continue;
-    shm->views[from].input += *(const size_t *)staging_lane(shm, from, shm->rank) * element;
+    shm->views[from].input += *(const size_t *)staging_section(shm, from, shm->rank) * element;
   }
   return COT_OK;
 }
@@ -122,7 +122,7 @@ cot_status shm_ragged(shm_endpoint *shm, const collective *call, direct_mode *mo
   }
 
   chunk.streaming = found.moved_bytes >= shm->tuned.stream_from;
-  size_t most = mode->all ? shm->tuned.direct_chunk_bytes : shm->tuned.lane_bytes;
+  size_t most = mode->all ? shm->tuned.direct_chunk_bytes : shm->tuned.section_bytes;
   for (; chunk.offset < found.longest_block; chunk.offset += most) {
     size_t bytes = min_size(most, found.longest_block - chunk.offset);
     if (chunk.offset > 0 && !mode->all) {

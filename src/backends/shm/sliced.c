@@ -14,10 +14,10 @@ typedef struct {
   size_t slice_bytes;
 } sliced_chunk;
 
-static sliced_chunk chunk_at(shm_endpoint *shm, const collective *call, size_t start, bool lanes) {
+static sliced_chunk chunk_at(shm_endpoint *shm, const collective *call, size_t start, bool sections) {
   size_t ranks = (size_t)shm->size;
   size_t bytes = min_size(
-      staging_even_chunk(call->bytes, (lanes ? shm->tuned.lane_bytes : shm->tuned.chunk_bytes) * ranks),
+      staging_even_chunk(call->bytes, (sections ? shm->tuned.section_bytes : shm->tuned.chunk_bytes) * ranks),
       call->bytes - start);
   return (sliced_chunk){shm, call, start, start + bytes, round_up(divide_up(bytes, ranks), CACHE_LINE)};
 }
@@ -39,7 +39,7 @@ static void stage_slices(const void *context, const chunk_part *part) {
   for (int to = 0; to < shm->size; to++) {
     slice theirs = slice_of(chunk, part, to);
     if (to != shm->rank)
-      copy_bytes(shm, staging_lane(shm, shm->rank, to) + part->at, chunk->call->src + theirs.offset,
+      copy_bytes(shm, staging_section(shm, shm->rank, to) + part->at, chunk->call->src + theirs.offset,
                  theirs.bytes);
   }
 }
@@ -77,7 +77,7 @@ static cot_status reduce_own_slice(const sliced_chunk *chunk, direct_mode *mode)
   slice own = slice_of(chunk, &(chunk_part){.bytes = chunk->slice_bytes}, shm->rank);
   for (int from = 0; from < shm->size; from++) {
     const char *input = from == shm->rank ? chunk->call->src : shm->views[from].input;
-    shm->sources[from] = input ? input + own.offset : staging_lane(shm, from, shm->rank);
+    shm->sources[from] = input ? input + own.offset : staging_section(shm, from, shm->rank);
   }
   staging_advance(shm);
   if (own.bytes == 0) return COT_OK;

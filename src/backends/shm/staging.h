@@ -7,7 +7,7 @@
 
 #include "backends/shm/shm.h"
 
-// Begins a turn in the same buffer. Only where every row or lane has one reader,
+// Begins a turn in the same buffer. Only where every row or section has one reader,
 // which now becomes its writer.
 static inline void staging_hand_over(shm_endpoint *shm) { shm->swapped ^= 1U << shm->buffer; }
 
@@ -36,10 +36,10 @@ static inline char *staging_block(const shm_endpoint *shm, int from) {
 }
 
 // Where `from` puts a chunk for `to`, which is another rank.
-static inline char *staging_lane(const shm_endpoint *shm, int from, int to) {
+static inline char *staging_section(const shm_endpoint *shm, int from, int to) {
   int owner = staging_swapped(shm) ? to : from;
   int other = from + to - owner;
-  return staging_row(shm, owner) + (size_t)(other - (other > owner)) * shm->tuned.lane_bytes;
+  return staging_row(shm, owner) + (size_t)(other - (other > owner)) * shm->tuned.section_bytes;
 }
 
 // Cuts `bytes` into equal chunks of at most `most`. After a short last chunk, most lines would have missed a

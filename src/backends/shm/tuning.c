@@ -66,7 +66,7 @@ tuning tuning_for(const host_group *group, bool crowded, int team_size) {
       .slot_bytes = team_size ? PACKED_BYTES : SLOT_PAYLOAD_BYTES,
       .row_bytes = row,
       .chunk_bytes = chunk,
-      .lane_bytes = whole_lines(min_size(max_size(chunk / peers, 16 * KIB), row / peers)),
+      .section_bytes = whole_lines(min_size(max_size(chunk / peers, 16 * KIB), row / peers)),
       // The caller's arrays no longer fit that cache anyway.
       .long_from = level2 / 2,
       .long_chunk_bytes = min_size(2 * chunk, row),

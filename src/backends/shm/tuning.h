@@ -15,7 +15,7 @@ typedef struct {
   size_t slot_bytes;          // inputs up to this size travel in the slot
   size_t row_bytes;           // staging for one rank and turn
   size_t chunk_bytes;         // moved in one step, when all peers read the same block
-  size_t lane_bytes;          // moved in one step to each peer, when each has a block of its own
+  size_t section_bytes;       // moved in one step to each peer, when each has a block of its own
   size_t long_from;           // between two ranks, blocks this large go ...
   size_t long_chunk_bytes;    // ... in chunks of this size
   size_t prefetch_bytes;      // of each peer's block, before a short reduction

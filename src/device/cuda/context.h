@@ -10,8 +10,8 @@ typedef struct {
   int ordinal;
   cu_context context;  // the primary one
   int compute_major;
-  bool has_multicast;             // it is on an NVSwitch
-  struct copy_lane *spare_lanes;  // under the lock of `base`
+  bool has_multicast;                     // it is on an NVSwitch
+  struct copy_pipeline *spare_pipelines;  // under the lock of `base`
 } cuda_device;
 
 static inline cuda_device *cuda_of(cot_device *device) { return (cuda_device *)device; }

@@ -15,11 +15,11 @@
 enum { CHUNK_BYTES = 1 << 20, CHUNKS = 2, BYTES_PER_THREAD = 4 << 20, MOST_THREADS = 4 };
 
 // What one copy needs. A device keeps those that it has made.
-typedef struct copy_lane {
-  struct copy_lane *next;
+typedef struct copy_pipeline {
+  struct copy_pipeline *next;
   void *queue;
   void *staging;  // CHUNKS chunks, or NULL until they are needed
-} copy_lane;
+} copy_pipeline;
 
 typedef enum { DIRECT, FROM_PAGEABLE, TO_PAGEABLE } copy_method;
 
@@ -34,31 +34,31 @@ typedef struct {
   failure outcome;
 } copy_part;
 
-static cot_status take_lane(cuda_device *device, copy_lane **out) {
+static cot_status take_pipeline(cuda_device *device, copy_pipeline **out) {
   pthread_mutex_lock(&device->base.lock);
-  copy_lane *lane = *out = device->spare_lanes;
-  if (lane) device->spare_lanes = lane->next;
+  copy_pipeline *pipeline = *out = device->spare_pipelines;
+  if (pipeline) device->spare_pipelines = pipeline->next;
   pthread_mutex_unlock(&device->base.lock);
-  if (lane) return COT_OK;
-  lane = *out = calloc(1, sizeof *lane);
-  if (!lane) return FAIL_ERRNO(ENOMEM, "allocate a copy's state");
-  cot_status status = cuda_queue_ops.open(&device->base, &lane->queue);
-  if (status != COT_OK) free(lane);
+  if (pipeline) return COT_OK;
+  pipeline = *out = calloc(1, sizeof *pipeline);
+  if (!pipeline) return FAIL_ERRNO(ENOMEM, "allocate a copy's state");
+  cot_status status = cuda_queue_ops.open(&device->base, &pipeline->queue);
+  if (status != COT_OK) free(pipeline);
   return status;
 }
 
-static void return_lane(cuda_device *device, copy_lane *lane) {
+static void return_pipeline(cuda_device *device, copy_pipeline *pipeline) {
   pthread_mutex_lock(&device->base.lock);
-  lane->next = device->spare_lanes;
-  device->spare_lanes = lane;
+  pipeline->next = device->spare_pipelines;
+  device->spare_pipelines = pipeline;
   pthread_mutex_unlock(&device->base.lock);
 }
 
 // In step i the GPU finishes chunk i - CHUNKS, which frees its buffer for chunk i.
-static cot_status run_pipeline(const copy_part *part, const copy_lane *lane, mark **copied) {
+static cot_status run_pipeline(const copy_part *part, const copy_pipeline *pipeline, mark **copied) {
   size_t chunks = divide_up(part->bytes, CHUNK_BYTES);
   for (size_t step = 0; step < chunks + CHUNKS; step++) {
-    char *buffer = (char *)lane->staging + step % CHUNKS * CHUNK_BYTES;
+    char *buffer = (char *)pipeline->staging + step % CHUNKS * CHUNK_BYTES;
     mark **slot = &copied[step % CHUNKS];
     if (*slot) {
       size_t earlier = (step - CHUNKS) * CHUNK_BYTES;
@@ -72,25 +72,25 @@ static cot_status run_pipeline(const copy_part *part, const copy_lane *lane, mar
     size_t offset = step * CHUNK_BYTES;
     size_t bytes = min_size(CHUNK_BYTES, part->bytes - offset);
     if (part->method == TO_PAGEABLE) {
-      TRY(cuda_launch_copy(lane->queue, buffer, part->src + offset, bytes));
+      TRY(cuda_launch_copy(pipeline->queue, buffer, part->src + offset, bytes));
     } else {
-      TRY(cuda_launch_copy(lane->queue, part->dst + offset, memcpy(buffer, part->src + offset, bytes),
+      TRY(cuda_launch_copy(pipeline->queue, part->dst + offset, memcpy(buffer, part->src + offset, bytes),
                            bytes));
     }
-    TRY(mark_record(part->device, lane->queue, slot));
+    TRY(mark_record(part->device, pipeline->queue, slot));
   }
   return COT_OK;
 }
 
-static cot_status copy_in_lane(const copy_part *part, copy_lane *lane) {
+static cot_status copy_in_pipeline(const copy_part *part, copy_pipeline *pipeline) {
   if (part->method == DIRECT) {
-    TRY(cuda_launch_copy(lane->queue, part->dst, part->src, part->bytes));
-    return cuda_drain(part->device, lane->queue);
+    TRY(cuda_launch_copy(pipeline->queue, part->dst, part->src, part->bytes));
+    return cuda_drain(part->device, pipeline->queue);
   }
-  if (!lane->staging)
-    TRY(cuda_allocate(part->device, COT_SPACE_PINNED, CHUNKS * CHUNK_BYTES, &lane->staging));
+  if (!pipeline->staging)
+    TRY(cuda_allocate(part->device, COT_SPACE_PINNED, CHUNKS * CHUNK_BYTES, &pipeline->staging));
   mark *copied[CHUNKS] = {0};
-  cot_status status = run_pipeline(part, lane, copied);
+  cot_status status = run_pipeline(part, pipeline, copied);
   for (size_t i = 0; i < CHUNKS; i++) {
     if (copied[i]) mark_wait_briefly(copied[i]);
     mark_release(copied[i]);
@@ -100,11 +100,11 @@ static cot_status copy_in_lane(const copy_part *part, copy_lane *lane) {
 
 static cot_status copy_part_now(const copy_part *part) {
   TRY(cuda_enter(part->device));
-  copy_lane *lane;
-  cot_status status = take_lane(cuda_of(part->device), &lane);
+  copy_pipeline *pipeline;
+  cot_status status = take_pipeline(cuda_of(part->device), &pipeline);
   if (status != COT_OK) return cuda_leave(status);
-  status = copy_in_lane(part, lane);
-  return_lane(cuda_of(part->device), lane);
+  status = copy_in_pipeline(part, pipeline);
+  return_pipeline(cuda_of(part->device), pipeline);
   return cuda_leave(status);
 }
 
