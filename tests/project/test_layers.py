@@ -13,7 +13,7 @@ LAYERS = ["base", "kernels", "device", "bootstrap", "transport", "p2p", "backend
 # The other backends' folders that one may use. The files directly in backends/ serve all of them.
 BUILT_ON = {"nccl": {"gpu"}, "nvshmem": {"gpu"}, "tiered": {"shm", "network"}}
 # The modules of these folders are parts of one mechanism each, and may include each other within the folder.
-INTERWOVEN = ["backends", "bootstrap", "comm", "device", "p2p", "program", "transport"]
+INTERWOVEN = ["backends/shm", "bootstrap", "comm", "device", "p2p", "program", "transport"]
 C_AND_CXX = {".c", ".h", ".cc", ".cpp", ".hpp"}
 
 
@@ -78,8 +78,10 @@ def test_no_modules_include_each_other(folder):
     """A module is a header with the source file of the same name."""
 
     def module(path):
-        name = path.resolve().relative_to(ROOT / folder).with_suffix("")
-        return name.parts[0] if folder == "src" and name.parts[0] in INTERWOVEN else str(name)
+        name = path.resolve().relative_to(ROOT / folder)
+        whole = (part for part in INTERWOVEN if folder == "src" and name.is_relative_to(part))
+        # The list of backends stands above them, and its header below.
+        return next(whole, name if name.name == "backend.c" else name.with_suffix(""))
 
     uses = [
         (module(path), module(place))
