@@ -10,7 +10,7 @@
 const backend *const backend_list[] = {&shm_backend,  &tiered_backend,  &ucx_backend,
                                        &nccl_backend, &nvshmem_backend, NULL};
 
-cot_status backend_find(const char *name, const backend **out) {
+static cot_status backend_find(const char *name, const backend **out) {
   text known = {0};
   for (const backend *const *each = backend_list; *each; each++) {
     *out = *each;

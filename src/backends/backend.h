@@ -131,8 +131,5 @@ static inline void endpoint_close(endpoint *self) {
 // All backends, best first, and then NULL.
 extern const backend *const backend_list[];
 
-// The backend of that name, or the best one for NULL.
-cot_status backend_find(const char *name, const backend **out);
-
-// The same, among those that can be used on `device` here.
+// The backend of that name, or the best one for NULL, among those that can be used on `device` here.
 cot_status backend_choose(const char *name, const cot_device *device, const backend **out);

@@ -72,22 +72,38 @@ void survey_describe_rank(const survey_entry *entry, int rank, text *out) {
   call_describe(&entry->latest, out);
 }
 
-void survey_describe_missing(const host_group *group, uint64_t call, text *out) {
+// Returns how many ranks were missing, or 0 if no survey was made during this wait for `call`.
+static int find_missing(const host_group *group, uint64_t call, rank_set *missing, int64_t *asked_at) {
   enum { ANSWER_NANOSECONDS = 20000000 };
-  if (!group->start_survey || group->waiting_call != call) return;
-  rank_set missing = {{0}};
+  if (!group->start_survey || group->waiting_call != call) return 0;
   int count = 0;
-  int64_t asked_at = 0;
   for (int rank = 0; rank < group->table->job.size; rank++) {
     survey_entry entry = survey_read(group->table, group_descriptor(group), rank);
-    asked_at = entry.asked_at;
-    if (asked_at < group->waiting_since || clock_nanoseconds() - asked_at < ANSWER_NANOSECONDS) return;
+    *asked_at = entry.asked_at;
+    if (*asked_at < group->waiting_since || clock_nanoseconds() - *asked_at < ANSWER_NANOSECONDS) return 0;
     if (!survey_behind(&entry, call)) continue;
-    rank_set_add(&missing, rank);
+    rank_set_add(missing, rank);
     count++;
   }
+  return count;
+}
+
+void survey_describe_missing(const host_group *group, uint64_t call, text *out) {
+  rank_set missing = {{0}};
+  int64_t asked_at = 0;
+  int count = find_missing(group, call, &missing, &asked_at);
   if (count == 0) return;
   text_append(out, "; %.1f s ago the whole job was missing rank%s",
               (double)(clock_nanoseconds() - asked_at) * 1e-9, count == 1 ? "" : "s");
   describe_rank_set(&missing, out);
+}
+
+int survey_culprit(const host_group *group, uint64_t call, int awaited) {
+  rank_set missing = {{0}};
+  if (awaited < 0 || find_missing(group, call, &missing, &(int64_t){0}) == 0 ||
+      rank_set_has(&missing, awaited))
+    return awaited;
+  int rank = 0;
+  while (!rank_set_has(&missing, rank)) rank++;
+  return rank;
 }

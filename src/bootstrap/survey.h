@@ -54,3 +54,6 @@ void survey_describe_rank(const survey_entry *entry, int rank, text *out);
 
 // Appends "; 0.2 s ago the job was missing ranks 3, 5", if a survey was made during this wait for `call`.
 void survey_describe_missing(const host_group *group, uint64_t call, text *out);
+
+// The rank to blame for that wait: `awaited`, unless such a survey found it in the call and another missing.
+int survey_culprit(const host_group *group, uint64_t call, int awaited);

@@ -141,8 +141,7 @@ static void differ_in_pairs(job_rank *self) {
       {3, 1, "call 1: rank * called permute(u8["},
   };
   static const size_t counts[] = {0, 8, 4000, 300000};
-  // Between hosts an empty permute sends nothing, so its pairs are not compared.
-  for (size_t i = placed->hosts ? LENGTH_OF(cases) : 0; i < LENGTH_OF(cases) * LENGTH_OF(counts); i++) {
+  for (size_t i = 0; i < LENGTH_OF(cases) * LENGTH_OF(counts); i++) {
     size_t count = counts[i / LENGTH_OF(cases)];
     size_t at = i % LENGTH_OF(cases);
     int source = self->rank == ODD ? cases[at].source : (self->rank + RANKS - 1) % RANKS;

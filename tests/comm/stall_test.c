@@ -48,6 +48,9 @@ static void try_operation(job_rank *self) {
   require_status(status ? status : cot_barrier(self->comm, NULL), COT_TIMEOUT, "timed out after");
   // Rank 1 is named too if it is held up in another stage of the call.
   require(strstr(cot_last_error(), "missing rank 2") || strstr(cot_last_error(), "missing ranks 1, 2"));
+  cot_failure why = {.struct_size = sizeof why};
+  require_ok(cot_comm_failure(self->comm, &why));
+  require(why.cause == COT_CAUSE_LATE && (why.rank == 2 || strstr(cot_last_error(), "missing ranks 1, 2")));
 }
 
 // All operations wait at once. Only rank 0 is impatient, and only once rank 1 has begun them all.

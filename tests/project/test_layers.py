@@ -119,3 +119,13 @@ def test_the_rest_sees_only_public_headers(folder):
         for place in (path.parent / name, ROOT / name, ROOT / "src" / name):
             private = place.exists() and place.resolve().is_relative_to(ROOT / "src")
             assert not private, f"{path} includes {name}"
+
+
+def test_no_two_types_share_a_name():
+    homes = {}
+    for path in sorted((ROOT / "src").rglob("*.[ch]")):
+        for name in re.findall(
+            r"^typedef [^;{]*\{(?:.*?|.*\n(?:[^}].*\n|\n)*?)\} (\w+);", path.read_text(), re.M
+        ):
+            assert homes.setdefault(name, path) == path, f"{name} is in {homes[name]} and in {path}"
+    assert "collective" in homes

@@ -57,7 +57,8 @@ static COLD void blame_straggler(const shm_endpoint *shm) {
   int rank = 0;
   while (rank < shm->size && !straggling(shm, rank)) rank++;
   const group_table *table = shm->group.table;
-  failure_blame(COT_CAUSE_LATE, rank < shm->size ? member_name(table, rank) : COT_NO_RANK,
+  int awaited = rank < shm->size ? member_name(table, rank) : COT_NO_RANK;
+  failure_blame(COT_CAUSE_LATE, survey_culprit(&shm->group, shm->call->signature.number, awaited),
                 member_name(table, shm->rank));
 }
 

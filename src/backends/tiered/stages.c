@@ -279,8 +279,20 @@ static bool depends_on_order(const tiered_endpoint *self, const collective *call
          (self->net.size > 2 && call->reduction != COT_MIN && call->reduction != COT_MAX);
 }
 
+// Pairs are compared only by the data that passes between them, so an empty permute moves a byte.
+static cot_status compare_pairs(tiered_endpoint *self, const collective *call) {
+  TRY(workspace_reserve(&self->shared, SHARED_BYTES));
+  collective part = *call;
+  part.dtype = COT_U8;
+  part.bytes = 1;
+  part.src = memset(self->shared.base, 0, 1);
+  part.dst = self->shared.base + 1;
+  return tiered_run_stages(self, &part);
+}
+
 cot_status tiered_run(tiered_endpoint *self, const collective *call) {
   if (call->op == OP_BARRIER) TRY(remote_flush(&self->net, call));
   if (self->host_count == 1) return self->base.host->backend->run(self->base.host, call);
+  if (call->op == OP_PERMUTE && call->bytes == 0) return compare_pairs(self, call);
   return depends_on_order(self, call) ? tiered_reduce_in_order(self, call) : tiered_run_stages(self, call);
 }
