@@ -10,7 +10,7 @@
 #include "chaos/chaos.h"
 #include "chaos/links.h"
 
-enum { HANG_SECONDS = 30 };
+enum { HANG_SECONDS = 30, RECONNECT_SECONDS = 2 };
 
 static int count_present(const episode *plan) {
   int present = 0;
@@ -135,6 +135,7 @@ const char *chaos_meddle(job_board *board, const void *argument) {
   uint64_t seed = ~plan->seed;
   const char *trouble = NULL;
   bool cut_lasts = plan->lasting_cut;
+  int64_t connected_at = 0;
   for (int done = 0; done < plan->most_faults && !trouble; done++) {
     // A third of the faults land while the ranks are still dealing with the one before.
     bool lone = done == 0 || random_below(&seed, 3) != 0;
@@ -154,10 +155,14 @@ const char *chaos_meddle(job_board *board, const void *argument) {
       bool lasts = cut_lasts && (kind == CUT || kind == PARTITION);
       cut_lasts &= !lasts;
       trouble = break_network(plan, kind, victim, atomic_load(&board->pids[victim]), lasts, &seed);
+      if (kind == RESET || clock_nanoseconds() < connected_at)
+        connected_at = clock_nanoseconds() + RECONNECT_SECONDS * INT64_C(1000000000);
       if (!trouble && lone && !episode_excludes(plan)) trouble = require_healing(plan, board, shrinks);
       continue;
     }
-    if (kind == KILL && present <= plan->threads) kind = ABORT;
+    // A death behind a broken connection counts as a lasting cut, which only some episodes allow for.
+    bool unseen = clock_nanoseconds() < connected_at && !episode_excludes(plan);
+    if (kind == KILL && (present <= plan->threads || unseen)) kind = ABORT;
     if (lone && kind != STOP && !episode_excludes(plan))
       atomic_store(&plan->lone_fault_at[kind], clock_nanoseconds());
     strike(plan, kind, victim, atomic_load(&board->pids[victim]), &seed);

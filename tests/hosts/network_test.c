@@ -204,6 +204,27 @@ static void too_few_descriptors_is_an_error_that_says_so(void **state) {
 
 // ---- Ends and exits.
 
+static void die_while_disconnected(job_rank *self) {
+  require(setenv("COTERIE_HOST_TIMEOUT", "1", 1) == 0);
+  require_ok(job_join(self));
+  stay_for_all(self, READY);
+  if (self->rank == 1) {
+    network_lock();
+    tcp_socket_close(&network_of(self)->by_rank[0]->watch, false);
+    job_die();
+  }
+  require_status(cot_barrier(self->comm, NULL), COT_PEER_LOST, "rank 1 *127.0.0.1:");
+  cot_failure why = {.struct_size = sizeof why};
+  require_ok(cot_comm_failure(self->comm, &why));
+  require(why.cause == COT_CAUSE_UNREACHABLE && why.rank == 1);
+}
+
+// A firewall may refuse calls just as the dead rank's kernel does.
+static void a_death_behind_a_broken_connection_counts_as_a_cut(void **state) {
+  (void)state;
+  job_run((job){.size = 2, .hosts = "ab", .unjoined = true, .killable = true}, die_while_disconnected);
+}
+
 static cot_comm *exiting_comm;
 
 static void finish_at_exit(void) {
@@ -319,6 +340,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(resets_between_live_ranks_lose_nothing),
       cmocka_unit_test(strangers_are_turned_away_and_hold_nobody_up),
       cmocka_unit_test(no_input_harms_the_reader_or_other_communicators),
+      cmocka_unit_test(a_death_behind_a_broken_connection_counts_as_a_cut),
       cmocka_unit_test(an_exit_handler_can_make_calls),
       cmocka_unit_test(a_send_outlasts_the_departure_of_a_receiver_that_has_it),
       cmocka_unit_test(a_slow_first_handshake_may_be_reset),

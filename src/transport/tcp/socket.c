@@ -282,6 +282,7 @@ double tcp_sockets_next_tick(void) {
 
 void tcp_socket_broke(tcp_socket *self, int error) {
   network_peer *peer = self->peer;
+  // Not the end of the other socket, which may overtake the word that the peer has shrunk without this rank.
   if (is_watch(self) && error == 0) peer->ended = true;
   if (peer->ended) {
     tcp_socket_close(self, false);
