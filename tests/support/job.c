@@ -217,6 +217,8 @@ static const char *reap(pid_t *children, int count, bool killable, const char *t
 }
 
 const char *job_free_address(void) {
+  // A socket here could not hold a port in that namespace. This one is below those that its kernel hands out.
+  if (getenv("TEST_NETWORK")) return "10.77.0.1:29400";
   static int holder = -1;
   static char address[32];
   if (holder >= 0) close(holder);
@@ -225,8 +227,7 @@ const char *job_free_address(void) {
   assert_int_equal(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
   assert_int_equal(bind(holder, (struct sockaddr *)&own, sizeof own), 0);
   assert_int_equal(getsockname(holder, (struct sockaddr *)&own, &(socklen_t){sizeof own}), 0);
-  snprintf(address, sizeof address, "%s:%d", getenv("TEST_NETWORK") ? "10.77.0.1" : "127.0.0.1",
-           ntohs(own.sin_port));
+  snprintf(address, sizeof address, "127.0.0.1:%d", ntohs(own.sin_port));
   return address;
 }
 
