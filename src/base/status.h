@@ -89,7 +89,8 @@ static inline cot_status error_guard_end(error_guard *guard, cot_status status) 
 // A status with its facts and its sentence, for keeping a failure or carrying it to another thread.
 typedef struct {
   cot_status status;
-  bool located;  // the sentence says where in a program it began
+  uint8_t
+      located;  // the sentence says where in a program it began; no bool, as the network may give any byte
   failure_facts facts;
   char message[TEXT_CAPACITY];
 } failure;
