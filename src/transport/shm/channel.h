@@ -29,7 +29,7 @@ static inline size_t channel_ring_bytes(int size) {
   return size <= 8 ? 512 << 10 : size <= 32 ? 256 << 10 : 64 << 10;
 }
 
-// A message goes in pieces, so that its sender's copy and its receiver's overlap.
+// A message goes in pieces, so that its sender's copy and its receiver's overlap. Smaller ones gain nothing.
 static inline size_t channel_piece_bytes(size_t message_bytes) {
   return message_bytes <= 64 << 10 ? 16 << 10 : message_bytes <= 256 << 10 ? 32 << 10 : 64 << 10;
 }
