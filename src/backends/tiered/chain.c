@@ -187,7 +187,7 @@ static cot_status exchange(const chain *line, long turn) {
   if (!goes_round) plan_outputs(line, chunk_at(line, turn - line->last_host));
   TRY(plan_status(&net->call.plan));
   calls_launch(net, line->call->op == OP_REDUCE);
-  return calls_await(net, &(collective){.timeout = line->call->timeout, .stage = 1}, NULL);
+  return tiered_await(line->self, line->call, 1);
 }
 
 static cot_status reserve_buffers(chain *line) {
@@ -208,9 +208,8 @@ cot_status tiered_reduce_along_hosts(tiered_endpoint *self, const collective *ca
   chain line = chain_of(self, &later_stages);
   TRY(reserve_buffers(&line));
   // A neighbour that is late, or in another call, is found here.
-  TRY(self->base.host->backend->run(
-      self->base.host,
-      &(collective){.signature = call->signature, .op = OP_BARRIER, .timeout = call->timeout}));
+  TRY(tiered_run_on_host(
+      self, &(collective){.signature = call->signature, .op = OP_BARRIER, .timeout = call->timeout}));
   bool last = line.host == line.last_host;
   for (long turn = 0; turn < count_turns(&line); turn++) {
     long added = turn - line.host;

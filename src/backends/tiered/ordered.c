@@ -13,11 +13,7 @@ enum {
 // A part of the call that only moves data.
 static cot_status move_blocks(tiered_endpoint *self, collective *call, operation op, const char *src,
                               char *dst, size_t bytes) {
-  collective part = *call;
-  part.op = op;
-  part.src = src;
-  part.dst = dst;
-  part.bytes = bytes;
+  collective part = tiered_part(call, op, src, dst, bytes);
   // From here on, a neighbour that is late is more likely to be held up by the network.
   call->stage = 2;
   return tiered_run_stages(self, &part);

@@ -30,7 +30,7 @@ cot_status tiered_gather_round_hosts(tiered_endpoint *self, const collective *gi
     TRY(plan_status(&net->call.plan));
     calls_launch(net, false);
     TRY(slices_gather(self, &call, held, own));
-    TRY(calls_await(net, &(collective){.timeout = call.timeout, .stage = 1}, NULL));
+    TRY(tiered_await(self, &call, 1));
   }
   return COT_OK;
 }

@@ -31,13 +31,9 @@ void slices_plan(tiered_endpoint *self, cot_direction direction, int host, eleme
 
 static cot_status within_host(tiered_endpoint *self, const collective *call, operation op, const char *src,
                               char *dst, size_t bytes) {
-  collective part = *call;
-  part.op = op;
-  part.src = src;
-  part.dst = dst;
-  part.bytes = bytes;
+  collective part = tiered_part(call, op, src, dst, bytes);
   part.ragged = tiered_lists(self);
-  return self->base.host->backend->run(self->base.host, &part);
+  return tiered_run_on_host(self, &part);
 }
 
 cot_status slices_exchange(tiered_endpoint *self, const collective *call, const char *src, char *dst) {

@@ -21,21 +21,16 @@ typedef struct {
   bool opened;   // the ranks of this host have compared calls
 } staged_call;
 
-static cot_status await_network(tiered_endpoint *self, const collective *call, uint8_t stage) {
-  return calls_await(&self->net, &(collective){.timeout = call->timeout, .stage = stage}, NULL);
-}
-
 static cot_status within_host(staged_call *line, operation op, int root, const char *src, char *dst,
                               size_t bytes) {
-  collective part = *line->call;
-  part.op = op;
+  bool is_root = root == line->self->net.rank;
+  collective part =
+      tiered_part(line->call, op, is_root || (op != OP_BROADCAST && op != OP_SCATTER) ? src : NULL,
+                  is_root || (op != OP_REDUCE && op != OP_GATHER) ? dst : NULL, bytes);
   part.root = tiered_local_rank(line->self, root);
-  part.src = root == line->self->net.rank || (op != OP_BROADCAST && op != OP_SCATTER) ? src : NULL;
-  part.dst = root == line->self->net.rank || (op != OP_REDUCE && op != OP_GATHER) ? dst : NULL;
-  part.bytes = bytes;
   part.stage = line->opened ? 2 : line->call->stage;
   line->opened = true;
-  return line->self->base.host->backend->run(line->self->base.host, &part);
+  return tiered_run_on_host(line->self, &part);
 }
 
 static cot_status host_barrier(staged_call *line) {
@@ -53,7 +48,7 @@ static cot_status launch(tiered_endpoint *self, const participants *group, const
 
 static cot_status among_all(tiered_endpoint *self, const collective *call, uint8_t stage) {
   TRY(launch(self, &(participants){.size = self->net.size, .own = self->net.rank}, call));
-  return await_network(self, call, stage);
+  return tiered_await(self, call, stage);
 }
 
 // ---- Reductions, broadcasts and all-gathers.
@@ -199,7 +194,7 @@ static cot_status through_leaders(staged_call *line) {
     cot_status status = beside_network(line, first);
     if (delegates) delegate(false);
     TRY(status);
-    if (leads) TRY(await_network(line->self, line->call, 1));
+    if (leads) TRY(tiered_await(line->self, line->call, 1));
   }
   return for_round(line, first - line->width, after_network);
 }
@@ -234,8 +229,8 @@ static cot_status directly(staged_call *line) {
     if (with.sent) part.src = call.src;
     if (with.received) part.dst = call.dst;
   }
-  if (count > 1) TRY(self->base.host->backend->run(self->base.host, &part));
-  return await_network(self, &call, 1);
+  if (count > 1) TRY(tiered_run_on_host(self, &part));
+  return tiered_await(self, &call, 1);
 }
 
 // Only the leaders then send, and each rank picks its blocks from all inputs.
@@ -243,10 +238,7 @@ static cot_status share_all_blocks(tiered_endpoint *self, const collective *call
   size_t size = (size_t)self->net.size;
   TRY(workspace_reserve(&self->shared, SHARED_BYTES));
   char *inputs = self->shared.base;
-  collective gather = *call;
-  gather.op = OP_ALL_GATHER;
-  gather.dst = inputs;
-  gather.bytes = size * call->bytes;
+  collective gather = tiered_part(call, OP_ALL_GATHER, call->src, inputs, size * call->bytes);
   TRY(through_leaders(&(staged_call){.self = self, .call = &gather}));
   for (size_t rank = 0; rank < size; rank++)
     memcpy(call->dst + rank * call->bytes, inputs + (rank * size + (size_t)self->net.rank) * call->bytes,
@@ -282,17 +274,15 @@ static bool depends_on_order(const tiered_endpoint *self, const collective *call
 // Pairs are compared only by the data that passes between them, so an empty permute moves a byte.
 static cot_status compare_pairs(tiered_endpoint *self, const collective *call) {
   TRY(workspace_reserve(&self->shared, SHARED_BYTES));
-  collective part = *call;
+  char *bytes = memset(self->shared.base, 0, 1);
+  collective part = tiered_part(call, OP_PERMUTE, bytes, bytes + 1, 1);
   part.dtype = COT_U8;
-  part.bytes = 1;
-  part.src = memset(self->shared.base, 0, 1);
-  part.dst = self->shared.base + 1;
   return tiered_run_stages(self, &part);
 }
 
 cot_status tiered_run(tiered_endpoint *self, const collective *call) {
   if (call->op == OP_BARRIER) TRY(remote_flush(&self->net, call));
-  if (self->host_count == 1) return self->base.host->backend->run(self->base.host, call);
+  if (self->host_count == 1) return tiered_run_on_host(self, call);
   if (call->op == OP_PERMUTE && call->bytes == 0) return compare_pairs(self, call);
   return depends_on_order(self, call) ? tiered_reduce_in_order(self, call) : tiered_run_stages(self, call);
 }

@@ -63,6 +63,26 @@ static inline void tiered_list(tiered_endpoint *self, int place, size_t sent, si
   entry[3L * count] = received ? to : 0;
 }
 
+// One step of `call`, with its signature, dtype and timeout.
+static inline collective tiered_part(const collective *call, operation op, const char *src, char *dst,
+                                     size_t bytes) {
+  collective part = *call;
+  part.op = op;
+  part.src = src;
+  part.dst = dst;
+  part.bytes = bytes;
+  return part;
+}
+
+static inline cot_status tiered_run_on_host(tiered_endpoint *self, const collective *part) {
+  return self->base.host->backend->run(self->base.host, part);
+}
+
+// Waits for the plan that has been launched, as that stage of `call`.
+static inline cot_status tiered_await(tiered_endpoint *self, const collective *call, uint8_t stage) {
+  return calls_await(&self->net, &(collective){.timeout = call->timeout, .stage = stage}, NULL);
+}
+
 // Blocks until all ranks have joined. `chosen` is one of the two.
 cot_status tiered_form(const backend *chosen, const join_params *params, endpoint **out);
 
