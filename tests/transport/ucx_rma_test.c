@@ -203,6 +203,7 @@ static void put_after_a_shrink(job_rank *self) {
   uint8_t *memory = join_and_allocate(self);
   put_and_get(self, memory, 0);
   put_and_get(self, memory, 1);
+  job_sync(self);
   if (self->rank == 0) {
     cot_comm *next = NULL;
     require_ok(cot_comm_shrink(self->comm, &(cot_comm_options){sizeof self->options, .timeout = 0.2}, &next));
