@@ -86,8 +86,8 @@ typedef struct {
   node *start;
 } started_work;
 
-static kind_stream *kind_stream_of(const started_work *started) {
-  return &started->executor->kind_streams[started->start->thunk->spec.stream];
+static executor_stream *stream_of(const started_work *started) {
+  return &started->executor->streams[started->start->stream];
 }
 
 static cot_status run_started(void *arguments, const failure *earlier) {
@@ -96,7 +96,7 @@ static cot_status run_started(void *arguments, const failure *earlier) {
   if (!executor_failed(started->executor))
     dispatch_observed(started->executor, started->start, started->start->work);
   atomic_store_explicit(&started->start->in_flight, false, memory_order_release);  // pairs with in_flight
-  bell_ring(&kind_stream_of(started)->finished);
+  bell_ring(&stream_of(started)->finished);
   return COT_OK;
 }
 
@@ -104,7 +104,7 @@ cot_status actions_start(cot_executor *executor, node *self) {
   if (UNLIKELY(executor->gpu)) return launch_start(executor, self);
   started_work started = {executor, self};
   atomic_store_explicit(&self->in_flight, true, memory_order_relaxed);
-  cot_status status = stream_enqueue(kind_stream_of(&started)->stream, run_started, &started, sizeof started);
+  cot_status status = stream_enqueue(stream_of(&started)->stream, run_started, &started, sizeof started);
   if (status != COT_OK) atomic_store_explicit(&self->in_flight, false, memory_order_relaxed);
   return status;
 }
@@ -112,7 +112,7 @@ cot_status actions_start(cot_executor *executor, node *self) {
 static bell *in_flight(void *context) {
   const started_work *started = context;
   return atomic_load_explicit(&started->start->in_flight, memory_order_acquire)
-             ? &kind_stream_of(started)->finished
+             ? &stream_of(started)->finished
              : NULL;
 }
 
@@ -133,8 +133,8 @@ static cot_status bind_start(cot_executor *executor, node *self) {
     self->work = self->action;
     self->action = actions_start;
   }
-  cot_stream **stream = &executor->kind_streams[spec->stream].stream;
-  return *stream ? COT_OK : cot_stream_create(executor->gpu, stream);
+  self->stream = (uint8_t)spec->stream;
+  return COT_OK;
 }
 
 cot_status actions_bind(cot_executor *executor, node *self) {

@@ -37,7 +37,7 @@ cot_status collective_thunk_run(cot_executor *executor, node *self) {
     for (size_t i = 0; i < spec->destination_count; i++) node_clear(executor, self, spec->source_count + i);
     return COT_OK;
   }
-  executor->kind_streams[spec->stream].balance += peers->weight * digest_add(peers->key, peers->comm->calls);
+  executor->streams[spec->stream].balance += peers->weight * digest_add(peers->key, peers->comm->calls);
   if (spec->kind == COT_THUNK_RAGGED_ALL_TO_ALL) return ragged_thunk_run(executor, self);
   for (size_t i = 0; i < spec->source_count; i++) TRY(run_operand(self, i, executor->stream));
   return COT_OK;

@@ -176,7 +176,7 @@ void cot_executor_destroy(cot_executor *executor) {
   if (!executor || executor->generation != process_generation) return;
   if (atomic_load(&executor->waiting)) cancel_runs(executor);
   for (int i = 0; i < executor->helper_count; i++) stream_destroy_now(executor->helpers[i].stream);
-  for (int kind = 0; kind < STREAM_KINDS; kind++) stream_destroy_now(executor->kind_streams[kind].stream);
+  for (int i = 0; i < EXECUTOR_STREAMS; i++) stream_destroy_now(executor->streams[i].stream);
   for (size_t i = 0; i < executor->meeting_count; i++) {
     cot_event_release(executor->meetings[i].transfer);
     free(executor->meetings[i].scratch);
@@ -191,7 +191,7 @@ void cot_executor_destroy(cot_executor *executor) {
   void *const lists[] = {executor->cliques.items, executor->bases,       executor->addresses,
                          executor->nodes,         executor->frames,      executor->meetings,
                          executor->helpers,       executor->links.items, executor->argument_buffers,
-                         executor->events.items};
+                         executor->events.items,  executor->targets};
   for (size_t i = 0; i < LENGTH_OF(lists); i++) free(lists[i]);
   cot_topology_release(executor->topology);
   cot_program_release(executor->program);

@@ -12,6 +12,7 @@
 
 typedef struct node node;
 typedef struct device_link device_link;
+typedef struct link_target link_target;
 typedef cot_status node_action(cot_executor *executor, node *self);
 
 // Whom a thunk that communicates meets on this device.
@@ -41,6 +42,7 @@ struct node {
     node_action *work;  // of a start: what its stream does, or NULL if it needs none
     node *start;        // of a done
   };
+  uint8_t stream;         // of a start: its number among the executor's
   atomic_bool in_flight;  // of a start
   cot_event *finished;    // in its place, on a GPU
   node_action *launch;    // on a GPU: what `action` stands in for
@@ -77,12 +79,15 @@ typedef struct {
   int trifles;  // tiny turns in a row
 } helper;
 
-// The stream of one kind. On the host, the main kind has only a balance.
+// An executor has a stream for each kind, and after those some for direct sends; see launch.c.
+enum { EXECUTOR_STREAMS = STREAM_KINDS + 16 };
+
+// On the host, the main kind has only a balance.
 typedef struct {
   cot_stream *stream;
   bell finished;
   uint64_t balance;
-} kind_stream;
+} executor_stream;
 
 struct cot_executor {
   cot_program *program;
@@ -110,12 +115,13 @@ struct cot_executor {
   size_t meeting_count;
   helper *helpers;
   int helper_count;
-  kind_stream kind_streams[STREAM_KINDS];
+  executor_stream streams[EXECUTOR_STREAMS];
 
-  // One-sided; see links.c.
+  // One-sided; see links.h.
   char *symmetric_storage;  // on a GPU, in place of `storage`
   char *symmetric;
   LIST(device_link) links;
+  link_target *targets;  // of all devices
 
   size_t *argument_buffers;  // the number of each argument's buffer
   size_t *by_address;        // the arguments, as the last run had them; part of the same allocation
@@ -163,7 +169,7 @@ cot_status executor_status(cot_executor *executor);
 
 // Where a run that has been launched on a GPU ends.
 typedef struct {
-  cot_event *kind_streams[STREAM_KINDS];
+  cot_event *streams[EXECUTOR_STREAMS];
   bool failed;
 } run_end;
 

@@ -4,13 +4,35 @@
 #include "device/recording.h"
 #include "device/stream.h"
 #include "program/executor.h"
+#include "program/links.h"
 
 static cot_stream *main_stream(const cot_executor *executor) {
-  return executor->kind_streams[COT_STREAM_MAIN].stream;
+  return executor->streams[COT_STREAM_MAIN].stream;
+}
+
+// A direct send holds its stream until its receive starts, which may depend on a later send. So each gets a
+// stream that no other has between its start and its done, for as long as there are any left.
+static void separate_sends(cot_executor *executor, const cot_sequence *sequence, uint32_t taken) {
+  node *nodes = executor->frames[sequence->number].nodes;
+  for (node *each = nodes; each < nodes + sequence->thunks.count; each++) {
+    const cot_thunk *spec = &each->thunk->spec;
+    const cot_sequence *inner;
+    for (size_t i = 0; (inner = thunk_inner(spec, i)); i++) separate_sends(executor, inner, taken);
+    if (spec->kind == COT_THUNK_DONE) taken &= ~(1U << each->start->stream);
+    if (spec->kind != COT_THUNK_SEND || !thunk_starts(spec) || !each->peers->out ||
+        !each->peers->out->targets)
+      continue;
+    uint8_t spare = STREAM_KINDS;
+    while (taken & 1U << spare) spare++;
+    if (spare == EXECUTOR_STREAMS) continue;
+    taken |= 1U << spare;
+    each->stream = spare;
+  }
 }
 
 cot_status launch_set_up(cot_executor *executor) {
-  TRY(cot_stream_create(executor->gpu, &executor->kind_streams[COT_STREAM_MAIN].stream));
+  separate_sends(executor, executor->frames[0].sequence, 0);
+  TRY(cot_stream_create(executor->gpu, &executor->streams[COT_STREAM_MAIN].stream));
   executor->stream = main_stream(executor);
   return cot_stream_create(NULL, &executor->finisher);
 }
@@ -45,7 +67,7 @@ cot_status launch_node(cot_executor *executor, node *self) {
 }
 
 cot_status launch_start(cot_executor *executor, node *self) {
-  cot_stream *own = executor->kind_streams[self->thunk->spec.stream].stream;
+  cot_stream *own = executor->streams[self->stream].stream;
   cot_event *before;
   TRY(cot_stream_record(main_stream(executor), &before));
   cot_status status = cot_stream_wait_event(own, before);
@@ -107,9 +129,8 @@ run_end launch_end(cot_executor *executor, cot_event *event) {
   if (event && end.failed) recording_publish(event, NULL);
   if (event && !end.failed) status = stream_publish(executor->stream, event);
   // After a failure the main stream no longer waits for the others.
-  for (int kind = 0; kind < STREAM_KINDS && status == COT_OK; kind++) {
-    if (executor->kind_streams[kind].stream)
-      status = cot_stream_record(executor->kind_streams[kind].stream, &end.kind_streams[kind]);
+  for (int i = 0; i < EXECUTOR_STREAMS && status == COT_OK; i++) {
+    if (executor->streams[i].stream) status = cot_stream_record(executor->streams[i].stream, &end.streams[i]);
   }
   if (status != COT_OK) executor_fail(executor, NULL, status);
   end.failed |= status != COT_OK;
@@ -117,11 +138,11 @@ run_end launch_end(cot_executor *executor, cot_event *event) {
 }
 
 cot_status launch_finish(cot_executor *executor, run_end end) {
-  for (int kind = 0; kind < STREAM_KINDS; kind++) {
-    cot_status status = end.kind_streams[kind] ? cot_event_wait(end.kind_streams[kind]) : COT_OK;
+  for (int i = 0; i < EXECUTOR_STREAMS; i++) {
+    cot_status status = end.streams[i] ? cot_event_wait(end.streams[i]) : COT_OK;
     if (status != COT_OK) executor_fail(executor, NULL, status);
     end.failed |= status != COT_OK;
-    cot_event_release(end.kind_streams[kind]);
+    cot_event_release(end.streams[i]);
   }
   return end.failed ? executor_status(executor) : COT_OK;
 }

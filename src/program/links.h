@@ -11,6 +11,7 @@
 
 #include <coterie/transfer.h>
 
+#include "base/digest.h"
 #include "program/executor.h"
 
 // One row of the table.
@@ -20,21 +21,36 @@ typedef struct {
   int64_t channel;  // negative for a permute, which has a link of its own for each operand
   size_t operand;
   size_t offset;
-  size_t target;  // at the receiver of a direct link: one more than its buffer's offset in the storage
+  size_t first_target, target_count;  // in the receiver's list; only a direct link has any
 } link_end;
+
+// A buffer of the receiver's. A direct link's messages go to its targets in turn.
+struct link_target {
+  size_t offset;   // in the symmetric storage
+  uint64_t shape;  // a digest of its type and size
+};
 
 struct device_link {
   link_end own;
   size_t peer_offset;
-  size_t target;               // the receiver's
-  const node *send, *receive;  // some of the thunks that use it; a permute is both
-  bool uniform;                // a message cannot have another type or size than its receive
-  bool staged;                 // the sender has a ring too, from which it puts
+  const link_target *targets;  // NULL unless it is direct
+  size_t target_count;
+  const node *user;  // one of the sends, receives or permutes that use it
+  bool uniform;      // a message cannot have another type or size than its receive
+  bool staged;       // the sender has a ring too, from which it puts
   size_t slots;
   size_t slot_bytes;
   uint64_t key;       // the same at both ends
   uint64_t messages;  // numbered so far
 };
+
+static inline uint64_t link_shape_digest(const cot_shape *shape) {
+  return digest_add(digest_add(0, shape->dtype), shape->bytes);
+}
+
+static inline size_t link_signal_bytes(const device_link *link) {
+  return round_up(link->slots * sizeof(uint64_t), CACHE_LINE);
+}
 
 // Makes the links of all the executor's thunks with pairs. A collective on the world.
 cot_status links_set_up(cot_executor *executor);

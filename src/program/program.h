@@ -68,6 +68,10 @@ static inline int program_device_count(const cot_program *program) {
   return program->assignment.replica_count * program->assignment.partition_count;
 }
 
+static inline bool program_is_argument(const cot_program *program, const cot_slice *slice) {
+  return program->buffers.items[slice->buffer].role == COT_BUFFER_ARGUMENT;
+}
+
 static inline bool thunk_communicates(const cot_thunk *spec) { return spec->kind <= COT_THUNK_RECV; }
 
 static inline bool thunk_transfers(const cot_thunk *spec) {

@@ -145,7 +145,7 @@ cot_status rendezvous_join_cliques(cot_executor *executor) {
 cot_status rendezvous_close_run(cot_executor *executor) {
   cot_comm *world = executor->world;
   uint64_t sums[2] = {executor->run_id * rendezvous_weight(world->rank, world->size), 0};
-  for (kind_stream *each = executor->kind_streams; each < executor->kind_streams + STREAM_KINDS; each++) {
+  for (executor_stream *each = executor->streams; each < executor->streams + STREAM_KINDS; each++) {
     sums[1] += each->balance;
     each->balance = 0;
   }

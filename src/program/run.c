@@ -33,8 +33,12 @@ static cot_status add_event(cot_executor *executor) {
 }
 
 cot_status run_set_up(cot_executor *executor) {
-  if (executor->gpu) return launch_set_up(executor);
-  for (int i = 0; i < FIRST_EVENTS; i++) TRY(add_event(executor));
+  if (executor->gpu) TRY(launch_set_up(executor));
+  for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
+    cot_stream **stream = &executor->streams[each->stream].stream;
+    if (each->stream != COT_STREAM_MAIN && !*stream) TRY(cot_stream_create(executor->gpu, stream));
+  }
+  for (int i = 0; !executor->gpu && i < FIRST_EVENTS; i++) TRY(add_event(executor));
   return COT_OK;
 }
 

@@ -20,7 +20,7 @@ static bool admit(cot_executor *executor, node *self) {
   if (validation == COT_VALIDATION_NEVER) return false;
   if (validation == COT_VALIDATION_BOUNDED && (execution < pair->first || execution > pair->last))
     return false;
-  executor->kind_streams[COT_STREAM_MAIN].balance += peers->weight * peers->key;
+  executor->streams[COT_STREAM_MAIN].balance += peers->weight * peers->key;
   if (executor->options.one_sided) peers->message = (sends(self) ? peers->out : peers->in)->messages++;
   return true;
 }
@@ -88,7 +88,6 @@ cot_status transfer_thunk_permute(cot_executor *executor, node *self) {
     if (in) TRY(links_take(executor, in, in->messages++, self->addresses[count + i], shape));
     if (!in) node_clear(executor, self, count + i);
   }
-  executor->kind_streams[self->thunk->spec.stream].balance +=
-      links_balance(peers->out) - links_balance(peers->in);
+  executor->streams[self->thunk->spec.stream].balance += links_balance(peers->out) - links_balance(peers->in);
   return COT_OK;
 }
