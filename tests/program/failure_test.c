@@ -1,6 +1,7 @@
 // A failure reaches every device, whatever it is doing, and says where it began.
 #include <signal.h>
 
+#include "program/executor.h"
 #include "program/rig.h"
 
 static const cot_replica_groups halves = {
@@ -99,9 +100,24 @@ static void lose_device_3(job_rank *self) {
   rig_destroy(&test);
 }
 
+// Device 2 sees the death first, and in a clique in which device 3 is rank 1.
+static void blame_device_3(job_rank *self) {
+  int32_t value = 1;
+  rig test = summing_in_halves(self, &value);
+  if (self->rank == 3) raise(SIGKILL);
+  if (self->rank != 2) job_await(self, 1, 1);
+  require_status(rig_run(&test), COT_PEER_LOST, "");
+  job_raise(self, 1);
+  cot_failure in_world = {.struct_size = sizeof in_world};
+  require_ok(cot_comm_failure(test.executor->world, &in_world));
+  require(in_world.rank == (in_world.cause == COT_CAUSE_DIED ? 3 : 2));
+  rig_destroy(&test);
+}
+
 static void a_death_fails_the_run_on_the_others(void **state) {
   (void)state;
   job_run((job){.size = 4, .unjoined = true, .killable = true}, lose_device_3);
+  job_run((job){.size = 4, .unjoined = true, .killable = true}, blame_device_3);
 }
 
 static void give_a_short_argument(job_rank *self) {

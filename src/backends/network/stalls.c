@@ -118,7 +118,8 @@ static cot_status read_answer(net_group *self, int rank, const rank_position *th
   const call_state *call = &self->call;
   uint64_t number = call->latest.number;
   bool same = call->running && theirs->latest.number == number;
-  bool past = theirs->latest.number > number || (same && theirs->finished);
+  // Set-up, which is call 0, may have more steps: a GPU backend takes its own once the group has formed.
+  bool past = theirs->latest.number > number || (same && theirs->finished && number > 0);
   if ((same && !call_equal(&theirs->latest, &call->latest)) || (past && calls_awaited_source(self) == rank))
     return calls_mismatch(self, number, rank, theirs->asked.number == number ? theirs->asked : theirs->latest,
                           "expects data, and none comes from");

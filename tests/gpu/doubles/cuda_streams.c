@@ -105,6 +105,7 @@ void double_launch(CUstream stream, void (*kernel)(void *), const void *argument
 CUresult cuStreamCreate(CUstream *out, unsigned flags) {
   ENTER();
   RULE(flags == CU_STREAM_NON_BLOCKING, "a library's stream must not wait for the default one");
+  if (double_injected("a slow driver")) nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
   *out = make_stream();
   return CUDA_SUCCESS;
 }

@@ -4,7 +4,9 @@
 
 #include "backends/nccl/api.h"
 #include "backends/nvshmem/nvshmem.h"
+#include "comm/comm.h"
 #include "gpu/parts/parts.h"
+#include "p2p/engine.h"
 
 enum { MOST_BYTES = 3 << 19, FEW_BYTES = 1 << 18 };
 
@@ -224,6 +226,32 @@ static void large_messages_cross(job_rank *self) {
   require(!on_doubles || counted(DOUBLE_NCCL_IDS_USED) + counted(DOUBLE_NCCL_SPLITS) == made);
 }
 
+// The messages that order a large one take their tags from its ticket. If that overflowed, the waiting
+// receive would get one of them.
+static void the_last_ticket(job_rank *self) {
+  enum { COUNT = COT_EAGER_BYTES };
+  join_rank(self);
+  int *memory = gpu_memory(self->options.device, (COUNT + 1) * sizeof(int)), *last = memory + COUNT;
+  if (self->rank == 0) {
+    set_int(self->options.device, last, 7);
+    require_ok(cot_send(self->comm, memory, COUNT, COT_S32, 1, 0, NULL, NULL));
+    p2p_engine *engine = self->comm->endpoint->host->messages;
+    pthread_mutex_lock(engine->lock);
+    engine->by_rank[1]->tickets = UINT32_MAX;
+    pthread_mutex_unlock(engine->lock);
+    require_ok(cot_send(self->comm, memory, COUNT, COT_S32, 1, 0, NULL, NULL));
+    require_ok(cot_send(self->comm, last, 1, COT_S32, 1, 1, NULL, NULL));
+    return;
+  }
+  cot_event *received;
+  require_ok(cot_recv(self->comm, last, 1, COT_S32, 0, 1, NULL, NULL, &received));
+  for (int i = 0; i < 2; i++)
+    require_ok(cot_recv(self->comm, memory, COUNT, COT_S32, 0, 0, NULL, NULL, NULL));
+  require_ok(cot_event_wait(received));
+  require(get_int(self->options.device, last) == 7);
+  cot_event_release(received);
+}
+
 static void another_gpus_memory(job_rank *self) {
   enum { BYTES = COT_EAGER_BYTES + 1 };
   join_rank(self);
@@ -262,6 +290,7 @@ static void on_both_backends(const char *name) {
 void check_nccl(void) {
   on_both_backends("nccl");
   RUN(an_average_of_one, .size = 1, .argument = "nccl");
+  RUN(the_last_ticket, .size = 2, .argument = "nccl");
   RUN(large_messages_cross, .size = 4, .argument = "nccl");
   if (gpu_count < 2) return;
   // The first is non-blocking, and the second has windows.
@@ -427,7 +456,15 @@ static void across_hosts(job_rank *self) {
   cot_comm_destroy(on_host);
 }
 
+// Rank 1 is held up between joining the control plane and the library's first step on it.
+static void a_slow_start_is_no_mismatch(job_rank *self) {
+  if (self->rank == 1) inject("a slow driver", 1);
+  join_rank(self);
+  require_ok(cot_barrier(self->comm, NULL));
+}
+
 void check_hosts(void) {
+  if (on_doubles) RUN(a_slow_start_is_no_mismatch, .size = 2, .hosts = "ab", .argument = "nccl");
   RUN(across_hosts, .size = 3, .hosts = "aab", .argument = "nccl");
   RUN(mismatches, .size = 2, .hosts = "ab", .argument = "nccl");
   RUN(probes_and_limits, .size = 2, .hosts = "ab", .argument = "nccl");
