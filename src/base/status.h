@@ -89,8 +89,8 @@ static inline cot_status error_guard_end(error_guard *guard, cot_status status) 
 // A status with its facts and its sentence, for keeping a failure or carrying it to another thread.
 typedef struct {
   cot_status status;
-  uint8_t
-      located;  // the sentence says where in a program it began; no bool, as the network may give any byte
+  // Whether the sentence says where in a program it began. No bool, since the network may give any byte.
+  uint8_t located;
   failure_facts facts;
   char message[TEXT_CAPACITY];
 } failure;

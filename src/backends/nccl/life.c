@@ -1,8 +1,8 @@
 // An endpoint holds three of NCCL's communicators:
 //
 // - `messages` comes from an id, or from the parent's by a split or a shrink.
-// - `owner` is split from that, or from the parent's owner if the two endpoints share resources. It moves no
-// data.
+// - `owner` is split from that, or from the parent's owner if the two endpoints share resources. It moves
+//   no data.
 // - `collectives` is split from `owner`, and shares its resources and so its abort flag.
 //
 // Only the last is a blocking one, so all set-up can be given up. A thread that is stuck in it is freed by

@@ -48,7 +48,7 @@ static cot_status allocate(gpu_endpoint *gpu, const collective *call, region **f
   failure_capture(refusal, check_room(gpu, &change));
   TRY(regions_vote(gpu, call, refusal));
   if (refusal->status != COT_OK) return COT_OK;
-  TRY(shmem_run_errand(gpu, change_heap, &change, "NVSHMEM is still allocating"));
+  TRY(shmem_run_as_chore(gpu, change_heap, &change, "NVSHMEM is still allocating"));
   change.garbage = NULL;
   region *made = change.base ? *fresh : NULL;
   if (made) {

@@ -54,13 +54,14 @@ cot_status shmem_open(gpu_endpoint *gpu, const join_params *params);
 // Takes world.lock, under the communicator's timeout.
 cot_status shmem_lock(gpu_endpoint *gpu);
 
-// Takes world.busy, or fails at once. Letting go does nothing after an errand has been given up.
+// Takes world.busy, or fails at once. Letting go does nothing after a chore has been given up.
 cot_status shmem_claim(void);
 void shmem_let_go(void);
 
 // Runs a call that waits for other PEs and cannot be interrupted, as a chore, under the communicator's
 // timeout. The caller has claimed the world, and `arguments` is static, since the call may outlast the wait.
-cot_status shmem_run_errand(gpu_endpoint *gpu, cot_status (*work)(void *), void *arguments, const char *what);
+cot_status shmem_run_as_chore(gpu_endpoint *gpu, cot_status (*work)(void *), void *arguments,
+                              const char *what);
 
 // collectives.c
 cot_status shmem_admit(endpoint *self, const collective *call);

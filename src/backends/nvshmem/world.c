@@ -16,7 +16,7 @@ static struct {
   atomic_bool running;
   bool given_up;
   failure outcome;
-} errand;
+} chore;
 
 static cot_status try_lock(void *subject, bool *done) {
   *done = pthread_mutex_trylock(subject) == 0;
@@ -36,34 +36,34 @@ cot_status shmem_claim(void) {
 }
 
 void shmem_let_go(void) {
-  if (!errand.given_up) atomic_store(&world.busy, false);
+  if (!chore.given_up) atomic_store(&world.busy, false);
 }
 
-static void run_errand(void *context) {
+static void run_chore(void *context) {
   (void)context;
   pthread_mutex_lock(&world.lock);
-  cot_status status = cuda_enter(errand.device);
-  failure_capture(&errand.outcome, status == COT_OK ? cuda_leave(errand.work(errand.arguments)) : status);
+  cot_status status = cuda_enter(chore.device);
+  failure_capture(&chore.outcome, status == COT_OK ? cuda_leave(chore.work(chore.arguments)) : status);
   pthread_mutex_unlock(&world.lock);
-  atomic_store(&errand.running, false);
+  atomic_store(&chore.running, false);
 }
 
-static cot_status errand_over(void *subject, bool *done) {
+static cot_status chore_over(void *subject, bool *done) {
   (void)subject;
-  *done = !atomic_load(&errand.running);
-  return *done ? failure_raise(&errand.outcome) : COT_OK;
+  *done = !atomic_load(&chore.running);
+  return *done ? failure_raise(&chore.outcome) : COT_OK;
 }
 
-cot_status shmem_run_errand(gpu_endpoint *gpu, cot_status (*work)(void *), void *arguments,
-                            const char *what) {
-  errand.work = work;
-  errand.arguments = arguments;
-  errand.device = gpu->device;
-  atomic_store(&errand.running, true);
-  chore_start(run_errand, NULL);
+cot_status shmem_run_as_chore(gpu_endpoint *gpu, cot_status (*work)(void *), void *arguments,
+                              const char *what) {
+  chore.work = work;
+  chore.arguments = arguments;
+  chore.device = gpu->device;
+  atomic_store(&chore.running, true);
+  chore_start(run_chore, NULL);
   gpu_waiter waiter = {.gpu = gpu, .needed = GPU_ALL_RANKS};
-  cot_status status = poll_until(errand_over, NULL, what, gpu_limits(&waiter, 0));
-  errand.given_up = status != COT_OK;
+  cot_status status = poll_until(chore_over, NULL, what, gpu_limits(&waiter, 0));
+  chore.given_up = status != COT_OK;
   return status;
 }
 
@@ -109,7 +109,7 @@ static cot_status start_world(gpu_endpoint *gpu) {
     TRY(process_random(&plan.world_id, sizeof plan.world_id));
   }
   TRY(gpu_share(gpu, &plan, offsetof(start_up, rank)));
-  TRY(shmem_run_errand(gpu, initialise, &plan, "NVSHMEM is still starting"));
+  TRY(shmem_run_as_chore(gpu, initialise, &plan, "NVSHMEM is still starting"));
   uint64_t any[] = {plan.state == SHMEM_LIMITED, cuda_of(gpu->device)->has_multicast};
   TRY(gpu_consult_max(gpu, NULL, any, LENGTH_OF(any)));
   bool limited = any[0], many_hosts = gpu->control->backend->abilities & COT_ABILITY_MANY_HOSTS;
@@ -120,7 +120,7 @@ static cot_status start_world(gpu_endpoint *gpu) {
                     min_size(SHMEM_TEAM_SLOTS, 1 + (size_t)shmem_spare_teams(world.multicast, many_hosts));
   TRY(gpu_consult_max(gpu, NULL, &unused, 1));
   world.team_slot_count = SHMEM_TEAM_SLOTS - (int)unused;
-  if (!limited) TRY(shmem_run_errand(gpu, allocate_pool, &plan, "NVSHMEM is still allocating"));
+  if (!limited) TRY(shmem_run_as_chore(gpu, allocate_pool, &plan, "NVSHMEM is still allocating"));
   for (size_t i = 0; !limited && i < (size_t)world.team_slot_count; i++) {
     shmem_team_slot *team_slot = &world.team_slots[i];
     team_slot->outbox = plan.pool + i * TEAM_SLOT_BYTES;
@@ -159,9 +159,9 @@ static cot_status make_team(gpu_endpoint *gpu, shmem_team *out) {
   plan = (team_plan){.config = {.stamp = SHMEM_STAMP(2, shmem_team_config), .contexts = SHMEM_CONFIG_UNSET},
                      .rank = gpu->rank,
                      .size = gpu->size};
-  if (gpu->rank == 0) TRY(shmem_run_errand(gpu, name_team, &plan, "NVSHMEM is still naming a team"));
+  if (gpu->rank == 0) TRY(shmem_run_as_chore(gpu, name_team, &plan, "NVSHMEM is still naming a team"));
   TRY(gpu_share(gpu, &plan.config.id, sizeof plan.config.id));
-  TRY(shmem_run_errand(gpu, form_team, &plan, "NVSHMEM is still making a team"));
+  TRY(shmem_run_as_chore(gpu, form_team, &plan, "NVSHMEM is still making a team"));
   *out = plan.team;
   return COT_OK;
 }
@@ -203,7 +203,7 @@ static cot_status find_team_slot(shmem_endpoint *self, bool first) {
   team_slot->team = SHMEM_WORLD;
   if (!first) TRY(make_team(gpu, &team_slot->team));
   if (!world.multicast || !shmem_copies_teams_late()) return COT_OK;
-  return shmem_run_errand(gpu, reduce_once, team_slot, "NVSHMEM is still preparing a team");
+  return shmem_run_as_chore(gpu, reduce_once, team_slot, "NVSHMEM is still preparing a team");
 }
 
 static cot_status join_world(shmem_endpoint *self) {

@@ -106,7 +106,8 @@ static void fold_slice(const chain *line, element_range own, char *partial) {
   bool averages = call->reduction == COT_AVG;
   bool narrow = line->wide != call->dtype;
   reduce_kernel *reduce = kernels->reduce[line->wide][averages ? COT_SUM : call->reduction];
-  const void *sources[MOST_RANKS + 1] = {partial};
+  const void *sources[MOST_RANKS + 1];
+  sources[0] = partial;
   int count = line->host > 0;
   for (int place = 0; place < line->neighbours; place++) {
     const char *values = line->first + place == line->rank
