@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "base/procfs.h"
 #include "base/settings.h"
 #include "bootstrap/launcher.h"
@@ -145,7 +146,7 @@ static cot_status choose_meeting(const launch_info *found, const text *reason, j
   return COT_OK;
 }
 
-cot_status job_next_group(join_params *params, job_storage *storage) {
+static cot_status read_launch(join_params *params, job_storage *storage) {
   static atomic_uint groups_joined;
   launch_info found;
   TRY(launcher_find(&found));
@@ -168,4 +169,10 @@ cot_status job_next_group(join_params *params, job_storage *storage) {
   unsigned number = atomic_fetch_add(&groups_joined, 1);
   params->key = secret_derive(&params->key, "group", &number, sizeof number);
   return COT_OK;
+}
+
+cot_status job_next_group(join_params *params, job_storage *storage) {
+  TRY(read_launch(params, storage));
+  // Nothing in the environment need tell two programs of one rank apart, and their cliques could then meet.
+  return params->size == 1 ? process_random(&params->key, sizeof params->key) : COT_OK;
 }

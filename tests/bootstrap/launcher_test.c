@@ -54,6 +54,29 @@ static void without_a_launcher_the_group_is_of_one(void **state) {
     job_run((job){.size = 1, .unjoined = true, .argument = lists[i]}, join_twice);
 }
 
+// Each program has one half of a clique, which would form if their secrets were the same.
+static void make_half_a_clique(job_rank *self) {
+  set_variables(self->argument, 0);
+  require_ok(cot_comm_from_env(&self->options, &self->comm));
+  cot_topology *topology = NULL;
+  self->options.timeout = 0.2;
+  require_ok(cot_topology_from_comm(self->comm, &self->options, &topology));
+  job_sync(self);
+  cot_comm *clique = NULL;
+  require_status(
+      cot_topology_comm(topology, (const int[]){0, 1}, 2, self->rank, COT_STREAM_MAIN, NULL, &clique),
+      COT_TIMEOUT, "set-up is missing rank");
+  cot_topology_release(topology);
+}
+
+static void programs_of_one_rank_never_meet(void **state) {
+  (void)state;
+  static const char *const lists[] = {"", "COTERIE_RANK=0;COTERIE_SIZE=1;COTERIE_TOKEN=t",
+                                      "RANK=0;WORLD_SIZE=1"};
+  for (size_t i = 0; i < LENGTH_OF(lists); i++)
+    job_run((job){.size = 2, .unjoined = true, .argument = lists[i]}, make_half_a_clique);
+}
+
 static void refuse_variables(job_rank *self) {
   static const struct {
     const char *list;
@@ -211,6 +234,7 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_launcher_is_read),
       cmocka_unit_test(without_a_launcher_the_group_is_of_one),
+      cmocka_unit_test(programs_of_one_rank_never_meet),
       cmocka_unit_test(malformed_variables_are_named),
       cmocka_unit_test(jobs_with_identical_variables_never_meet),
       cmocka_unit_test(the_nearest_launcher_counts),
