@@ -20,7 +20,8 @@ typedef void cot_wait_callback(void *context);
 
 // Has this thread run `callback` about every 20 ms while it sleeps in a call, until this is called with NULL.
 // That is where an interpreter runs its signal handlers. To end the wait, the callback aborts the
-// communicator or triggers the token; it makes no other call that the waiting one excludes. Never blocks.
+// communicator or triggers the token; it makes no other call that the waiting one excludes. Its own waits do
+// not run it again. Never blocks.
 COT_API void cot_on_long_wait(cot_wait_callback *callback, void *context);
 
 #endif

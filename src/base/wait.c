@@ -54,19 +54,25 @@ static cot_status check_deadline(sleeper *self) {
 static _Thread_local struct {
   cot_wait_callback *callback;
   void *context;
+  bool running;  // its own waits must not run it again
 } long_wait;
 
 void cot_on_long_wait(cot_wait_callback *callback, void *context) {
   long_wait.callback = callback;
   long_wait.context = context;
+  long_wait.running = false;
 }
 
 bool wait_has_callback(void) { return long_wait.callback != NULL; }
 
 static void report_long_wait(sleeper *self) {
-  if (!long_wait.callback || clock_nanoseconds() - self->last_report < TICK_MILLISECONDS * 1000000L) return;
+  if (!long_wait.callback || long_wait.running ||
+      clock_nanoseconds() - self->last_report < TICK_MILLISECONDS * 1000000L)
+    return;
   float_modes_set(self->callers_modes);
+  long_wait.running = true;
   long_wait.callback(long_wait.context);
+  long_wait.running = false;
   self->callers_modes = float_modes_reset();
   self->last_report = clock_nanoseconds();
 }

@@ -53,7 +53,11 @@ static void a_timeout_keeps_its_own_message(void **state) {
 
 static void abort_on_third_call(void *context) {
   job_rank *self = context;
-  if (++self->board->values[0] == 3) cot_comm_abort(self->comm);
+  int64_t calls = ++self->board->values[0];
+  // A wait of its own does not run it again.
+  require(wait_until(&(wait_kind){.pending = not_over}, NULL, (wait_limits){.timeout = 0.05}) == COT_TIMEOUT);
+  require(self->board->values[0] == calls);
+  if (calls == 3) cot_comm_abort(self->comm);
 }
 
 static void wait_with_callback(job_rank *self) {
