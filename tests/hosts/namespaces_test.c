@@ -141,6 +141,7 @@ static void send_slowly_and_exit(job_rank *self) {
     require_ok(cot_send(self->comm, data, COT_EAGER_BYTES, COT_U8, 0, 0, NULL, NULL));
   job_raise(self, SENT);
   job_await(self, SENT, 2);
+  if (self->rank == 1 && self->argument) _exit(0);
   if (self->rank == 1) return;
   sleep_seconds(0.01);
   for (int i = 0; i < MESSAGES; i++)
@@ -151,6 +152,8 @@ static void a_slow_link_delivers_what_a_rank_sent_before_it_exited(void **state)
   (void)state;
   sandbox_need_privileges(CLONE_NEWNET | CLONE_NEWNS);
   job_run((job){.size = 2, .unjoined = true}, send_slowly_and_exit);
+  job_run((job){.size = 2, .unjoined = true, .argument = "_exit"}, send_slowly_and_exit);
+  job_run((job){.size = 2, .unjoined = true, .transport = "ucx", .argument = "_exit"}, send_slowly_and_exit);
 }
 
 // The call takes longer than the timeout, and only each host's leader is on the network.

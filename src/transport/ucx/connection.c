@@ -21,6 +21,9 @@
 // A receipt has nothing to say but its envelope.
 enum { KIND_RECEIPT_WANTED = 128, KIND_RECEIPT };
 enum { MOST_UNSENT_BYTES = 2 * PACKET_BYTES, RECEIPT_BYTES = 2 * PACKET_BYTES };
+// Over TCP, UCX is done with a packet once the kernel has it, and the kernel drops what it still holds when
+// the process ends. It holds back nothing within a congestion window, which starts at more than this.
+enum { SURELY_TRANSMITTED_BYTES = 8 << 10 };
 
 typedef struct {
   uint64_t addressee;  // the name of the receiver's network
@@ -36,7 +39,7 @@ typedef struct {
   queue_node node;
   ucx_connection *owner;
   bool done;
-  uint64_t mark;  // its place among those sent, from 1
+  uint64_t number;  // its place among those sent, from 1
   ucx_envelope envelope;
   char *data;
 } ucx_message;
@@ -49,7 +52,7 @@ struct ucx_connection {
   fifo waiting, posted, unconfirmed;  // before, during and after UCX's use of them
   fifo ahead;                         // messages that have overtaken earlier ones
   fifo fetching;                      // messages whose data is on its way by rendezvous
-  size_t unsent_bytes;
+  size_t unsent_bytes, unconfirmed_bytes;
   size_t untold_bytes;  // received, and not yet confirmed
   uint64_t queued, sent, received;
   uint64_t last_data, asked, confirmed;
@@ -116,8 +119,11 @@ static void on_error(void *context, void *endpoint, ucx_status status) {
 }
 
 static void free_confirmed(ucx_connection *self) {
-  while (self->unconfirmed.first && message_of(self->unconfirmed.first)->mark <= self->confirmed)
-    free_message(message_of(queue_pop(&self->unconfirmed)));
+  while (self->unconfirmed.first && message_of(self->unconfirmed.first)->number <= self->confirmed) {
+    ucx_message *item = message_of(queue_pop(&self->unconfirmed));
+    self->unconfirmed_bytes -= size_of(&item->envelope);
+    free_message(item);
+  }
 }
 
 static void on_sent(void *request, ucx_status status, void *context) {
@@ -128,7 +134,7 @@ static void on_sent(void *request, ucx_status status, void *context) {
   while (self->posted.first && message_of(self->posted.first)->done) {
     item = message_of(queue_pop(&self->posted));
     self->unsent_bytes -= size_of(&item->envelope);
-    if (!self->error) self->sent = max_size(self->sent, item->mark);
+    if (!self->error) self->sent = max_size(self->sent, item->number);
     queue_push(&self->unconfirmed, &item->node);
   }
   free_confirmed(self);
@@ -182,6 +188,7 @@ static void resume(network_peer *peer) {
   if (self->posted.first) network_rouse();
 }
 
+// A mark is a packet's number, and in its lowest bit whether only a receipt shows that it has been sent.
 static uint64_t send_packet(network_peer *peer, const packet_header *header, const void *data,
                             send_mode mode) {
   (void)mode;
@@ -193,8 +200,11 @@ static uint64_t send_packet(network_peer *peer, const packet_header *header, con
   if (!item) return UINT64_MAX;
   queue_push(&self->waiting, &item->node);
   self->unsent_bytes += size_of(&envelope);
-  uint64_t mark = item->mark = ++self->queued;
-  if (header->frame.kind < KIND_RECEIPT_WANTED) self->last_data = mark;
+  self->unconfirmed_bytes += size_of(&envelope);
+  item->number = ++self->queued;
+  if (header->frame.kind < KIND_RECEIPT_WANTED) self->last_data = item->number;
+  bool needs_receipt = !self->worker->on_fabric && self->unconfirmed_bytes > SURELY_TRANSMITTED_BYTES;
+  uint64_t mark = 2 * item->number + needs_receipt;
   resume(peer);
   return mark;
 }
@@ -203,20 +213,25 @@ static void send_own(network_peer *peer, uint8_t kind) {
   send_packet(peer, &(packet_header){.frame.kind = kind}, NULL, SEND_COPY);
 }
 
-static bool sent(network_peer *peer, uint64_t mark) {
-  return mark <= (peer->ucx ? peer->ucx->sent : peer->ucx_sent);
-}
-
-static bool has_room(network_peer *peer) { return !peer->ucx || peer->ucx->unsent_bytes < MOST_UNSENT_BYTES; }
-
-static bool delivered(network_peer *peer) {
+static bool confirmed(network_peer *peer, uint64_t number) {
   ucx_connection *self = peer->ucx;
-  if (!self || self->confirmed >= self->last_data) return true;
-  if (self->asked >= self->last_data) return false;
+  if (self->confirmed >= number) return true;
+  if (self->asked >= number) return false;
   self->asked = self->last_data;
   send_own(peer, KIND_RECEIPT_WANTED);
   return false;
 }
+
+static bool sent(network_peer *peer, uint64_t mark) {
+  uint64_t number = mark / 2;
+  // A peer may take its last packet and end before its receipt has left.
+  if (mark % 2 && !peer->ended) return peer->ucx && confirmed(peer, number);
+  return number <= (peer->ucx ? peer->ucx->sent : peer->ucx_sent);
+}
+
+static bool has_room(network_peer *peer) { return !peer->ucx || peer->ucx->unsent_bytes < MOST_UNSENT_BYTES; }
+
+static bool delivered(network_peer *peer) { return !peer->ucx || confirmed(peer, peer->ucx->last_data); }
 
 // ---- Receiving.
 

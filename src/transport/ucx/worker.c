@@ -118,12 +118,13 @@ cot_status ucx_worker_get(const char *interface, ucx_worker **out) {
     (*out = worker_of(node))->references++;
     return COT_OK;
   }
+  bool on_fabric = ucx_has_fabric();
   // Over TCP, UCX only emulates them, in more round trips than packets take.
-  int uses_rma = ucx_has_fabric();
+  int uses_rma = on_fabric;
   if (setting_text("COTERIE_UCX_RMA")) TRY(setting_integer("COTERIE_UCX_RMA", 0, 1, &uses_rma));
   ucx_worker *self = malloc(sizeof *self);
   if (!self) return FAIL(COT_OUT_OF_MEMORY, "no memory for the network");
-  *self = (ucx_worker){.references = 1, .uses_rma = uses_rma};
+  *self = (ucx_worker){.references = 1, .on_fabric = on_fabric, .uses_rma = uses_rma};
   snprintf(self->interface, sizeof self->interface, "%s", interface);
   queue_push(&all_workers, &self->node);
   // UCX starts a thread, which accepts sockets, and should no more take the program's signals than ours do.

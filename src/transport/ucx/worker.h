@@ -23,7 +23,7 @@ typedef struct ucx_worker {
   bool progressing;   // inside UCX's callbacks, where endpoints are neither made nor closed
   fifo delayed;       // connections that have such work waiting
   fifo closing;       // connections without a peer, whose packets UCX still has
-  bool uses_rma;
+  bool on_fabric, uses_rma;
   fifo windows, operations;  // of rma.c
   size_t window_count;
 } ucx_worker;
