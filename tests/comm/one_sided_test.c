@@ -60,13 +60,13 @@ static void run_comparisons(job_rank *self) {
   static const char *const holds[] = {[COT_EQ] = "nyn", [COT_NE] = "yny", [COT_LT] = "ynn",
                                       [COT_LE] = "yyn", [COT_GT] = "nny", [COT_GE] = "nyy"};
   static const uint64_t signals[] = {4, 5, UINT64_C(1) << 63};
-  self->options.timeout = 0.002;
   for (size_t i = 0; i < LENGTH_OF(holds) * LENGTH_OF(signals); i++) {
     cot_comm *comm = NULL;
     uint64_t *signal = NULL;
     require_ok(cot_comm_create(&self->id, 1, 0, &self->options, &comm));
     require_ok(cot_alloc(comm, sizeof *signal, (void **)&signal));
     *signal = signals[i % 3];
+    require_ok(cot_comm_set_timeout(comm, 0.002));
     cot_status wanted = holds[i / 3][i % 3] == 'y' ? COT_OK : COT_TIMEOUT;
     require_status(cot_signal_wait(comm, signal, (cot_comparison)(i / 3), 5, 0, NULL), wanted,
                    "signal_wait(* 5, now *) on rank 0");

@@ -272,6 +272,8 @@ static void block_behind_held_stream(job_rank *self) {
   cot_promise *promise = NULL;
   cot_stream *stream = job_held_stream(&promise);
   require_ok(cot_barrier(self->comm, stream));
+  job_sync(self);
+  require_ok(cot_comm_set_timeout(self->comm, 0.2));
   require_status(cot_barrier(self->comm, NULL), COT_TIMEOUT, "timed out*behind 1 queued on a stream");
   require_status(cot_comm_status(self->comm), COT_TIMEOUT, "behind 1 queued");
   cot_promise_destroy(promise);
@@ -280,7 +282,7 @@ static void block_behind_held_stream(job_rank *self) {
 
 static void a_blocking_call_behind_a_stream_that_is_stuck_on_all_ranks_times_out(void **state) {
   (void)state;
-  job_run((job){.size = 2, .timeout = 0.5}, block_behind_held_stream);
+  job_run((job){.size = 2}, block_behind_held_stream);
 }
 
 static cot_event *queue_sum(job_rank *self, cot_stream *stream, int *value) {

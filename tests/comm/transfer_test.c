@@ -300,10 +300,10 @@ static void run_late_sender(job_rank *self) {
       "timed out after 0.2 s: recv(s32[1], tag 2) on rank 0 is missing rank 1*from rank 1 with tag 3";
   int value = 0;
   cot_comm *comm = NULL;
-  self->options.timeout = 0.2;
   require_ok(cot_comm_split(self->comm, 0, 0, &self->options, &comm));
   cot_event *event = NULL;
   if (self->rank == 1) require_ok(cot_send(comm, &value, 1, COT_S32, 0, 3, NULL, NULL));
+  require_ok(cot_comm_set_timeout(comm, 0.2));
   require_ok(cot_barrier(self->comm, NULL));
   if (self->rank == 0 && !self->argument)
     require_status(cot_recv(comm, &value, 1, COT_S32, 1, 2, NULL, NULL, NULL), COT_TIMEOUT, words);
@@ -509,8 +509,7 @@ static void run_late_start(job_rank *self) {
   cot_promise *promise = NULL;
   cot_stream *stream = job_held_stream(&promise);
   cot_event *sent = NULL;
-  self->options.timeout = 0.03;
-  require_ok(job_join(self));
+  require_ok(cot_comm_set_timeout(self->comm, 0.03));
   require_ok(cot_send(self->comm, NULL, 0, COT_U8, 0, 0, stream, &sent));
   self->argument = promise;
   pthread_t helper = job_start_helper(self, set_late);
@@ -522,7 +521,7 @@ static void run_late_start(job_rank *self) {
 
 static void the_timeout_does_not_run_before_a_transfer_starts(void **state) {
   (void)state;
-  job_run_placed((job){.size = 1, .unjoined = true}, run_late_start);
+  job_run_placed((job){.size = 1}, run_late_start);
 }
 
 // A lost wake-up costs only a tick, so these look at the bells instead of the clock.

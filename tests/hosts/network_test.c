@@ -14,11 +14,6 @@ enum { READY, DONE };
 
 static network *network_of(const job_rank *self) { return tiered_of(self->comm->endpoint)->net.context.net; }
 
-static void stay_for_all(job_rank *self, int flag) {
-  job_raise(self, flag);
-  job_await(self, flag, self->size);
-}
-
 // Both ends see a reset, and whatever the kernels held is gone.
 static void keep_resetting(job_rank *self) {
   uint64_t seed = (uint64_t)self->rank;
@@ -79,11 +74,11 @@ static void meet_strangers(job_rank *self) {
     require(recv(caller, &hello, sizeof hello, 0) < 0 && errno == ECONNRESET);
     close(caller);
   }
-  stay_for_all(self, READY);
+  job_meet(self, READY, self->size);
   int from[8], to[8] = {0};
   require_ok(
       cot_ragged_all_gather(self->comm, to, from, (size_t[]){1, 1, 1, 1, 1, 1, 1, 1}, NULL, COT_S32, NULL));
-  stay_for_all(self, DONE);
+  job_meet(self, DONE, self->size);
   for (int i = 0; self->rank == 1 && i < SILENT; i++) close(silent[i]);
 }
 
@@ -172,7 +167,7 @@ static void try_settings(job_rank *self) {
   }
   setenv("COTERIE_TRANSPORT", self->rank ? "ucx" : "tcp", 1);
   require_status(job_join(self), COT_MISMATCH, "rank 0 asks for the transport tcp, but rank 1 for ucx");
-  stay_for_all(self, DONE);
+  job_meet(self, DONE, self->size);
   setenv("COTERIE_TRANSPORT", " TCP\r", 1);
   setenv("COTERIE_PORT_RANGE", "21000 - 21999\r", 1);
   require_ok(job_join(self));
@@ -184,22 +179,33 @@ static void settings_are_checked_and_obeyed(void **state) {
   job_run((job){.size = 2, .hosts = "ab", .unjoined = true}, try_settings);
 }
 
+// A rank that is late in set-up has been probed by ranks that would not otherwise connect to it.
+static int unconnected_peer(const job_rank *self) {
+  int peer = self->size - 1;
+  network_lock();
+  while (peer >= 0 && (peer == self->rank || network_of(self)->by_rank[peer])) peer--;
+  network_unlock();
+  return peer;
+}
+
 static void run_out_of_descriptors(job_rank *self) {
-  stay_for_all(self, READY);
-  if (self->rank == 0) {
+  job_sync(self);
+  int peer = unconnected_peer(self);
+  if (peer >= 0 && atomic_fetch_add(&self->board->values[0], 1) == 0) {
     struct rlimit limit;
     require(getrlimit(RLIMIT_NOFILE, &limit) == 0);
     require(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, limit.rlim_max}) == 0);
-    require_status(cot_send(self->comm, NULL, 0, COT_U8, 3, 0, NULL, NULL), COT_PEER_LOST,
-                   "rank 0 cannot open a socket to 127.0.0.1:*see ulimit -n");
+    require_status(cot_send(self->comm, NULL, 0, COT_U8, peer, 0, NULL, NULL), COT_PEER_LOST,
+                   formatted("rank %d cannot open a socket to 127.0.0.1:*see ulimit -n", self->rank));
     require(setrlimit(RLIMIT_NOFILE, &limit) == 0);
   }
-  stay_for_all(self, DONE);
+  job_sync(self);
+  require(self->board->values[0] > 0);
 }
 
 static void too_few_descriptors_is_an_error_that_says_so(void **state) {
   (void)state;
-  job_run((job){.size = 8, .hosts = "abcdefgh"}, run_out_of_descriptors);
+  job_run((job){.size = 16, .hosts = "abcdefghijklmnop"}, run_out_of_descriptors);
 }
 
 // ---- Ends and exits.
@@ -207,7 +213,7 @@ static void too_few_descriptors_is_an_error_that_says_so(void **state) {
 static void die_while_disconnected(job_rank *self) {
   require(setenv("COTERIE_HOST_TIMEOUT", "1", 1) == 0);
   require_ok(job_join(self));
-  stay_for_all(self, READY);
+  job_meet(self, READY, self->size);
   if (self->rank == 1) {
     network_lock();
     tcp_socket_close(&network_of(self)->by_rank[0]->watch, false);
