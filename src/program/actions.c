@@ -6,6 +6,7 @@
 #include "device/stream.h"
 #include "kernels/transpose.h"
 #include "program/executor.h"
+#include "program/links.h"
 
 static bool same_order(const cot_shape *from, const cot_shape *to) {
   return from == to || from->dim_count < 2;
@@ -133,7 +134,9 @@ static cot_status bind_start(cot_executor *executor, node *self) {
     self->work = self->action;
     self->action = actions_start;
   }
-  self->stream = (uint8_t)spec->stream;
+  // A direct send has been given a stream of its own, unless it is too small for its receive.
+  bool direct = spec->kind == COT_THUNK_SEND && self->peers->out && self->peers->out->targets;
+  if (!direct || !self->stream) self->stream = (uint8_t)spec->stream;
   return COT_OK;
 }
 

@@ -79,7 +79,7 @@ typedef struct {
   int trifles;  // tiny turns in a row
 } helper;
 
-// An executor has a stream for each kind, and after those some for direct sends; see launch.c.
+// An executor has a stream for each kind, and after those some for direct sends; see link_set_up.c.
 enum { EXECUTOR_STREAMS = STREAM_KINDS + 16 };
 
 // On the host, the main kind has only a balance.
@@ -122,6 +122,7 @@ struct cot_executor {
   char *symmetric;
   LIST(device_link) links;
   link_target *targets;  // of all devices
+  bool sends_apart;      // all devices have a stream for each of their large sends
 
   size_t *argument_buffers;  // the number of each argument's buffer
   size_t *by_address;        // the arguments, as the last run had them; part of the same allocation

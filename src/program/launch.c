@@ -4,34 +4,12 @@
 #include "device/recording.h"
 #include "device/stream.h"
 #include "program/executor.h"
-#include "program/links.h"
 
 static cot_stream *main_stream(const cot_executor *executor) {
   return executor->streams[COT_STREAM_MAIN].stream;
 }
 
-// A direct send holds its stream until its receive starts, which may depend on a later send. So each gets a
-// stream that no other has between its start and its done, for as long as there are any left.
-static void separate_sends(cot_executor *executor, const cot_sequence *sequence, uint32_t taken) {
-  node *nodes = executor->frames[sequence->number].nodes;
-  for (node *each = nodes; each < nodes + sequence->thunks.count; each++) {
-    const cot_thunk *spec = &each->thunk->spec;
-    const cot_sequence *inner;
-    for (size_t i = 0; (inner = thunk_inner(spec, i)); i++) separate_sends(executor, inner, taken);
-    if (spec->kind == COT_THUNK_DONE) taken &= ~(1U << each->start->stream);
-    if (spec->kind != COT_THUNK_SEND || !thunk_starts(spec) || !each->peers->out ||
-        !each->peers->out->targets)
-      continue;
-    uint8_t spare = STREAM_KINDS;
-    while (taken & 1U << spare) spare++;
-    if (spare == EXECUTOR_STREAMS) continue;
-    taken |= 1U << spare;
-    each->stream = spare;
-  }
-}
-
 cot_status launch_set_up(cot_executor *executor) {
-  separate_sends(executor, executor->frames[0].sequence, 0);
   TRY(cot_stream_create(executor->gpu, &executor->streams[COT_STREAM_MAIN].stream));
   executor->stream = main_stream(executor);
   return cot_stream_create(NULL, &executor->finisher);

@@ -59,12 +59,34 @@ static const cot_slice *destination_of(const device_link *need) {
   return spec->kind == COT_THUNK_SEND ? NULL : &spec->sources[spec->source_count + need->own.operand];
 }
 
+// A direct send holds its stream until its receive starts, which may depend on a later send. So each that may
+// be direct gets a stream that no other has between its start and its done. Returns false if they run out.
+static bool separate_sends(cot_executor *executor, const cot_sequence *sequence, uint32_t taken) {
+  node *nodes = executor->frames[sequence->number].nodes;
+  for (node *each = nodes; each < nodes + sequence->thunks.count; each++) {
+    const cot_thunk *spec = &each->thunk->spec;
+    const cot_sequence *inner;
+    for (size_t i = 0; (inner = thunk_inner(spec, i)); i++) {
+      if (!separate_sends(executor, inner, taken)) return false;
+    }
+    if (spec->kind == COT_THUNK_DONE)
+      taken &= ~(1U << nodes[executor->program->thunks.items[spec->start]->place].stream);
+    if (spec->kind != COT_THUNK_SEND || !thunk_starts(spec) || !each->peers->outward ||
+        node_shape(each, 0)->bytes <= COT_EAGER_BYTES)
+      continue;
+    for (each->stream = STREAM_KINDS; taken & 1U << each->stream;) each->stream++;
+    if (each->stream == EXECUTOR_STREAMS) return false;
+    taken |= 1U << each->stream;
+  }
+  return true;
+}
+
 // The put waits for the receive to start, which a small send may not do. An argument is not symmetric memory.
 static bool takes_put(const cot_executor *executor, const device_link *need) {
   const cot_thunk *spec = &need->user->thunk->spec;
   const cot_slice *src = &spec->sources[need->own.operand], *dst = destination_of(need);
   if (program_is_argument(executor->program, dst)) return false;
-  if (spec->kind == COT_THUNK_RECV) return dst->shape->bytes > COT_EAGER_BYTES;
+  if (spec->kind == COT_THUNK_RECV) return executor->sends_apart && dst->shape->bytes > COT_EAGER_BYTES;
   return src->buffer != dst->buffer ||
          !extents_overlap((extent){src->offset, src->shape->bytes}, (extent){dst->offset, dst->shape->bytes});
 }
@@ -211,6 +233,11 @@ cot_status links_set_up(cot_executor *executor) {
     for (size_t i = 0; thunk_has_pairs(spec) && i < max_size(spec->source_count, spec->destination_count);
          i++)
       TRY(list_needs(executor, each, i));
+  }
+  if (executor->symmetric_storage) {
+    uint64_t apart = separate_sends(executor, executor->frames[0].sequence, 0);
+    TRY(rendezvous_reduce(executor, &apart, 1, COT_MIN));
+    executor->sends_apart = apart;
   }
   target_list targets = {0};
   cot_status status = merge_needs(executor, &targets);

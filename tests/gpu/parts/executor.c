@@ -162,6 +162,22 @@ static void a_send_that_waits_holds_up_no_other(job_rank *self) {
   close_bench(&on);
 }
 
+// All are started before any is received, and they are received last first.
+static void swap_on_channels(job_rank *self, int channels, size_t copies) {
+  bench on;
+  open_bench(self, &on, LARGE);
+  copy(&on, &on.given, &on.spare[0]);
+  size_t first = add(&on, on_channel(COT_THUNK_SEND, 0), &on.spare[0], NULL);
+  for (int i = 1; i < channels; i++) add(&on, on_channel(COT_THUNK_SEND, i), &on.spare[0], NULL);
+  for (int i = channels; i--;) add_done(&on, add(&on, on_channel(COT_THUNK_RECV, i), NULL, &on.spare[1]));
+  for (int i = 0; i < channels; i++) add_done(&on, first + (size_t)i);
+  copy(&on, &on.spare[1], &on.given);
+  require_swap(self, &on, LARGE, (size_t)channels, copies);
+}
+
+static void sixteen_sends_are_direct(job_rank *self) { swap_on_channels(self, 16, 2); }
+static void more_sends_have_rings(job_rank *self) { swap_on_channels(self, 18, 2 + 18); }
+
 // Only the second message has the argument, and only the second receive's buffer is read.
 static void the_receives_of_a_channel_take_turns(job_rank *self) {
   bench on;
@@ -269,6 +285,8 @@ void check_executor(void) {
   RUN(a_send_may_start_first, .size = 2, .argument = "nvshmem");
   RUN(a_small_send_ends_before_its_receive, .size = 2, .argument = "nvshmem");
   RUN(a_send_that_waits_holds_up_no_other, .size = 2, .argument = "nvshmem");
+  RUN(sixteen_sends_are_direct, .size = 2, .argument = "nvshmem");
+  RUN(more_sends_have_rings, .size = 2, .argument = "nvshmem");
   RUN(the_receives_of_a_channel_take_turns, .size = 2, .argument = "nvshmem");
   RUN(a_loop_reuses_its_buffer, .size = 2, .argument = "nvshmem");
   RUN(a_loop_has_another_buffer, .size = 2, .argument = "nvshmem");
