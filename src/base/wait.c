@@ -51,28 +51,28 @@ static cot_status check_deadline(sleeper *self) {
   return COT_OK;
 }
 
-static _Thread_local struct {
+typedef struct {
   cot_wait_callback *callback;
   void *context;
-  bool running;  // its own waits must not run it again
-} long_wait;
+} wait_listener;
+
+static _Thread_local wait_listener long_wait, running;
 
 void cot_on_long_wait(cot_wait_callback *callback, void *context) {
-  long_wait.callback = callback;
-  long_wait.context = context;
-  long_wait.running = false;
+  long_wait = (wait_listener){callback, context};
 }
 
 bool wait_has_callback(void) { return long_wait.callback != NULL; }
 
 static void report_long_wait(sleeper *self) {
-  if (!long_wait.callback || long_wait.running ||
-      clock_nanoseconds() - self->last_report < TICK_MILLISECONDS * 1000000L)
-    return;
+  if (!long_wait.callback || clock_nanoseconds() - self->last_report < TICK_MILLISECONDS * 1000000L) return;
+  wait_listener outer = running;
+  // This is a wait of the callback's own.
+  if (outer.callback == long_wait.callback && outer.context == long_wait.context) return;
   float_modes_set(self->callers_modes);
-  long_wait.running = true;
+  running = long_wait;
   long_wait.callback(long_wait.context);
-  long_wait.running = false;
+  running = outer;
   self->callers_modes = float_modes_reset();
   self->last_report = clock_nanoseconds();
 }
