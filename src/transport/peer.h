@@ -55,7 +55,7 @@ struct network_peer {
 
   tcp_stream stream;
   struct ucx_connection *ucx;
-  uint64_t ucx_sent;  // packets, once that has been closed
+  uint64_t ucx_sent, ucx_confirmed;  // packets, once that has been closed
 };
 
 struct network {

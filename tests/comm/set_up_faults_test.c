@@ -204,7 +204,7 @@ static void sweep(stage during, bool kill, int stride, text *struck) {
 
 // How often a rank polls differs from run to run, so one sweep may step over a call.
 static void at_every_point(stage during, bool kill, const char *expected) {
-  enum { MOST_SWEEPS = 4 };
+  enum { MOST_SWEEPS = 12 };
   text struck = {0};
   int stride = kill && SANITIZED ? 4 : 1;
   for (int sweeps = 0; sweeps < (stride == 1 ? MOST_SWEEPS : 1) && !strstr(struck.chars, expected); sweeps++)

@@ -4,7 +4,7 @@
 
 #include "support/job.h"
 
-enum { RECEIVED, FETCHED };
+enum { RECEIVED, FETCHED, EXITING, SENT };
 
 static job_rank *leaver;
 static char *memory;
@@ -54,7 +54,32 @@ static void an_early_exit_handler_can_still_communicate(void **state) {
           exit_with_work_to_do);
 }
 
+static void await_the_sender(void) {
+  job_raise(leaver, EXITING);
+  job_await(leaver, SENT, 1);
+}
+
+// As MPI_Finalize would, rank 1's handler waits for rank 0 without using this library.
+static void send_to_a_leaver(job_rank *self) {
+  static const char data[COT_EAGER_BYTES];
+  leaver = self;
+  if (self->rank == 1) require(atexit(await_the_sender) == 0);
+  require_ok(job_join(self));
+  if (self->rank == 1) exit(0);
+  job_await(self, EXITING, 1);
+  require_ok(cot_send(self->comm, data, sizeof data / 2, COT_U8, 1, 0, NULL, NULL));
+  job_raise(self, SENT);
+}
+
+static void a_short_send_does_not_wait_for_a_rank_that_is_exiting(void **state) {
+  (void)state;
+  job_run((job){.size = 2, .hosts = "ab", .timeout = 10, .unjoined = true}, send_to_a_leaver);
+  job_run((job){.size = 2, .hosts = "ab", .backend = "ucx", .timeout = 10, .unjoined = true},
+          send_to_a_leaver);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(an_early_exit_handler_can_still_communicate)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(an_early_exit_handler_can_still_communicate),
+                                     cmocka_unit_test(a_short_send_does_not_wait_for_a_rank_that_is_exiting)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

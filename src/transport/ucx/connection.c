@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "transport/exiting.h"
 #include "transport/ucx/worker.h"
 
 // UCX reports a peer's death as any other error, so the watch gets this long to show what it was.
@@ -18,8 +19,9 @@
 // Endpoints that have never worked are given up sooner than the host's timeout.
 #define FIRST_CONTACT_SECONDS 2.0
 
-// A receipt has nothing to say but its envelope.
-enum { KIND_RECEIPT_WANTED = 128, KIND_RECEIPT };
+// The first has nothing to say but its envelope. The sender of the second will send no more receipts.
+enum { KIND_RECEIPT = 128, KIND_EXITING };
+enum { ROUTE_WANTS_RECEIPT = 1 };
 enum { MOST_UNSENT_BYTES = 2 * PACKET_BYTES, RECEIPT_BYTES = 2 * PACKET_BYTES };
 // Over TCP, UCX is done with a packet once the kernel has it, and the kernel drops what it still holds when
 // the process ends. It holds back nothing within a congestion window, which starts at more than this.
@@ -56,6 +58,7 @@ struct ucx_connection {
   size_t untold_bytes;  // received, and not yet confirmed
   uint64_t queued, sent, received;
   uint64_t last_data, asked, confirmed;
+  bool told_of_exit, peer_exits;
   ucx_status error;
   double error_at;
   double down_since;  // the first error since the peer last confirmed anything, or 0
@@ -202,36 +205,40 @@ static uint64_t send_packet(network_peer *peer, const packet_header *header, con
   self->unsent_bytes += size_of(&envelope);
   self->unconfirmed_bytes += size_of(&envelope);
   item->number = ++self->queued;
-  if (header->frame.kind < KIND_RECEIPT_WANTED) self->last_data = item->number;
-  bool needs_receipt = !self->worker->on_fabric && self->unconfirmed_bytes > SURELY_TRANSMITTED_BYTES;
-  uint64_t mark = 2 * item->number + needs_receipt;
+  bool own = header->frame.kind >= KIND_RECEIPT;
+  bool asks = own ? header->frame.route
+                  : !self->worker->on_fabric && self->unconfirmed_bytes > SURELY_TRANSMITTED_BYTES;
+  item->envelope.header.frame.route = asks ? ROUTE_WANTS_RECEIPT : 0;
+  if (asks) self->asked = item->number;
+  if (!own) self->last_data = item->number;
+  uint64_t mark = 2 * item->number + asks;
   resume(peer);
   return mark;
 }
 
-static void send_own(network_peer *peer, uint8_t kind) {
-  send_packet(peer, &(packet_header){.frame.kind = kind}, NULL, SEND_COPY);
+static void send_own(network_peer *peer, uint8_t kind, uint16_t route) {
+  send_packet(peer, &(packet_header){.frame = {.kind = kind, .route = route}}, NULL, SEND_COPY);
 }
 
-static bool confirmed(network_peer *peer, uint64_t number) {
-  ucx_connection *self = peer->ucx;
-  if (self->confirmed >= number) return true;
-  if (self->asked >= number) return false;
-  self->asked = self->last_data;
-  send_own(peer, KIND_RECEIPT_WANTED);
-  return false;
-}
-
+// A peer may take its last packet and end before its receipt has left.
 static bool sent(network_peer *peer, uint64_t mark) {
-  uint64_t number = mark / 2;
-  // A peer may take its last packet and end before its receipt has left.
-  if (mark % 2 && !peer->ended) return peer->ucx && confirmed(peer, number);
-  return number <= (peer->ucx ? peer->ucx->sent : peer->ucx_sent);
+  const ucx_connection *self = peer->ucx;
+  if (mark % 2 && !peer->ended && !(self && self->peer_exits))
+    return mark / 2 <= (self ? self->confirmed : peer->ucx_confirmed);
+  return mark / 2 <= (self ? self->sent : peer->ucx_sent);
 }
 
 static bool has_room(network_peer *peer) { return !peer->ucx || peer->ucx->unsent_bytes < MOST_UNSENT_BYTES; }
 
-static bool delivered(network_peer *peer) { return !peer->ucx || confirmed(peer, peer->ucx->last_data); }
+static bool delivered(network_peer *peer) {
+  ucx_connection *self = peer->ucx;
+  if (!self) return true;
+  if (atomic_load(&network_exiting) && !self->told_of_exit) send_own(peer, KIND_EXITING, 0);
+  self->told_of_exit |= atomic_load(&network_exiting);
+  if (self->confirmed >= self->last_data) return true;
+  if (self->asked < self->last_data) send_own(peer, KIND_RECEIPT, ROUTE_WANTS_RECEIPT);
+  return false;
+}
 
 // ---- Receiving.
 
@@ -249,11 +256,12 @@ static void pass_on(network_peer *peer, const packet_header *header, const char 
   ucx_connection *self = peer->ucx;
   self->received++;
   self->untold_bytes += sizeof(ucx_message) + header->frame.bytes;
-  if (header->frame.kind == KIND_RECEIPT_WANTED || self->untold_bytes >= RECEIPT_BYTES) {
+  if (header->frame.route == ROUTE_WANTS_RECEIPT || self->untold_bytes >= RECEIPT_BYTES) {
     self->untold_bytes = 0;
-    send_own(peer, KIND_RECEIPT);
+    send_own(peer, KIND_RECEIPT, 0);
   }
-  if (header->frame.kind >= KIND_RECEIPT_WANTED || peer->fate != FATE_ALIVE) return;
+  self->peer_exits |= header->frame.kind == KIND_EXITING;
+  if (header->frame.kind >= KIND_RECEIPT || peer->fate != FATE_ALIVE) return;
   peer->header = *header;
   peer_begin_packet(peer);
   if (peer->place && header->frame.bytes) memcpy(peer->place, data, header->frame.bytes);
@@ -352,6 +360,7 @@ static void close_connection(network_peer *peer) {
   ucx_connection *self = peer->ucx;
   if (!self) return;
   peer->ucx_sent = self->sent;
+  peer->ucx_confirmed = self->confirmed;
   peer->ucx = NULL;
   self->peer = NULL;
   free_all(&self->waiting);
@@ -382,7 +391,7 @@ static void send_again(ucx_connection *self) {
   while (later.first) queue_push(&self->waiting, queue_pop(&later));
   self->error = UCX_OK;
   enlist(self, NULL);
-  send_own(self->peer, KIND_RECEIPT_WANTED);
+  send_own(self->peer, KIND_RECEIPT, ROUTE_WANTS_RECEIPT);
 }
 
 static void recover(ucx_connection *self, double now) {
