@@ -32,10 +32,10 @@ static bool send_piece(host *all, int rank) {
   host *self = &all[rank];
   const plan_move *next = plan_sending(&self->plan);
   if (!next) return false;
-  size_t bytes = min_size(next->bytes - self->plan.sends.moved, PIECE_BYTES);
+  size_t bytes = min_size(next->bytes - next->moved, PIECE_BYTES);
   piece *made = malloc(sizeof *made + bytes);
   *made = (piece){.from = rank, .step = self->step + 1, .bytes = bytes, .message_bytes = next->bytes};
-  if (bytes) memcpy(made->data, next->from + self->plan.sends.moved, bytes);
+  if (bytes) memcpy(made->data, next->from + next->moved, bytes);
   *all[next->peer].inbox_end = made;
   all[next->peer].inbox_end = &made->next;
   rank_set_add(&self->peers, next->peer);
@@ -196,8 +196,27 @@ static void a_thousand_hosts(void **state) {
   }
 }
 
+static void direct_blocks_are_taken_as_they_come(void **state) {
+  (void)state;
+  enum { SIZE = 4, BLOCK = 2 * PIECE_BYTES };
+  static char src[SIZE * BLOCK], dst[SIZE * BLOCK], data[PIECE_BYTES];
+  static const int senders[] = {1, 2, 3, 2, 1, 3};
+  net_plan plan = {0};
+  plan_reset(&plan, NULL, COT_U8);
+  collective call = {.op = OP_ALL_TO_ALL, .dtype = COT_U8, .bytes = BLOCK, .src = src, .dst = dst};
+  assert_ok(algorithms_plan(&plan, &(participants){.size = SIZE}, &call));
+  for (size_t i = 0; i < LENGTH_OF(senders); i++) {
+    assert_int_equal(plan_receiving_from(&plan, senders[i])->peer, senders[i]);
+    plan_received(&plan, memset(data, 'a' + (int)i, sizeof data), sizeof data);
+  }
+  assert_null(plan_receiving(&plan));
+  for (size_t i = 0; i < LENGTH_OF(senders); i++) assert_int_equal(dst[BLOCK + i * PIECE_BYTES], "aebdcf"[i]);
+  plan_free(&plan);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_count_of_hosts),
-                                     cmocka_unit_test(a_thousand_hosts)};
+                                     cmocka_unit_test(a_thousand_hosts),
+                                     cmocka_unit_test(direct_blocks_are_taken_as_they_come)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -304,6 +304,9 @@ static cot_status set_input_aside(net_plan *plan, const participants *group, col
 cot_status algorithms_plan_direct(net_plan *plan, const participants *group, collective *call,
                                   const int *hosts) {
   int own = group->own;
+  // Data that has to wait its turn is copied twice. For short blocks, that costs less than looking for their
+  // moves.
+  plan->any_order = call->op == OP_RAGGED_ALL_TO_ALL || call->bytes > RELAY_BYTES;
   if (call->src == call->dst && !operation_has_root(call->op)) TRY(set_input_aside(plan, group, call));
   for (int distance = 1; distance < group->size; distance++) {
     int peer = wrap(group, own + distance);

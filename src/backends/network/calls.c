@@ -76,7 +76,7 @@ static bool is_expected(const net_group *self, const plan_move *next, const pack
   const call_state *call = &self->call;
   call_signature theirs = signature_of(header);
   return call_equal(&theirs, &call->latest) && header->chain == call->chain &&
-         header->frame.count == next->bytes && header->frame.bytes <= next->bytes - call->plan.receives.moved;
+         header->frame.count == next->bytes && header->frame.bytes <= next->bytes - next->moved;
 }
 
 static COLD cot_status explain_unexpected(const net_group *self, const plan_move *next,
@@ -113,15 +113,14 @@ static void use(net_group *self, int rank, const char *data, size_t bytes) {
 
 // The receive that wants that rank's next packet now, or NULL.
 static const plan_move *receive_from(net_group *self, int rank) {
-  const plan_move *next =
-      self->call.running && !self->members[rank].early.first ? plan_receiving(&self->call.plan) : NULL;
+  const plan_move *next = self->call.running ? plan_receiving_from(&self->call.plan, rank) : NULL;
   return next && next->peer == rank ? next : NULL;
 }
 
 char *calls_place(net_group *self, int rank, const packet_header *header) {
-  const plan_move *next = header->frame.bytes ? receive_from(self, rank) : NULL;
-  return next && !next->from && is_expected(self, next, header) ? next->to + self->call.plan.receives.moved
-                                                                : NULL;
+  const plan_move *next =
+      header->frame.bytes && !self->members[rank].early.first ? receive_from(self, rank) : NULL;
+  return next && !next->from && is_expected(self, next, header) ? next->to + next->moved : NULL;
 }
 
 static cot_status use_early(net_group *self) {
@@ -143,6 +142,8 @@ cot_status calls_receive(net_group *self, int rank, const packet_header *header,
     return COT_OK;
   }
   if (!kept) {
+    // Another peer's packet may have changed the order while this one was coming in.
+    plan_receiving_from(&self->call.plan, rank);
     use(self, rank, NULL, header->frame.bytes);
     return COT_OK;
   }
@@ -150,7 +151,8 @@ cot_status calls_receive(net_group *self, int rank, const packet_header *header,
   self->call.early_count++;
   TRY(check_arrival(self, header));
   // At once, so that the packet that follows it can go straight to its place.
-  return use_early(self);
+  while (self->members[rank].early.first && receive_from(self, rank)) TRY(use_early(self));
+  return COT_OK;
 }
 
 // Returns the weight of what it has sent.
@@ -162,13 +164,14 @@ static size_t send_piece(net_group *self) {
   if (peer->sent - peer->credits * QUANTUM_BYTES >= WINDOW_BYTES || peer->reported != MEMBER_PRESENT ||
       !net_group_has_room(self, next->peer))
     return 0;
-  size_t at = call->plan.sends.moved;
+  size_t at = next->moved;
   size_t bytes = min_size(next->bytes - at, PACKET_BYTES);
   packet_header header = {.frame = {.bytes = (uint32_t)bytes, .kind = PACKET_DATA, .count = next->bytes},
                           .chain = call->chain,
                           .words = {call->latest.number, call->latest.count, call->latest.kind}};
-  // Only the last that a peer is sent must be acknowledged soon; a fence asks for any other.
-  bool last = at + bytes == next->bytes && call->plan.sends.done + 1 == call->plan.sends.count;
+  // Asking later would find a peer that has left the call, and that answers only after its thread's nap.
+  bool last = at + bytes == next->bytes &&
+              (call->plan.sends.done + 1 == call->plan.sends.count || next[1].peer != next->peer);
   next->mark = net_group_send(self, next->peer, header, bytes ? next->from + at : NULL,
                               net_group_mode(next->bytes, last));
   peer->sent += weight(bytes);

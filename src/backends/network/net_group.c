@@ -202,15 +202,18 @@ static void arrive(network_context *context, int source, const packet_header *he
     self->members[header->rank].heard = true;
     cot_status status = handle(self, header->rank, header, &kept);
     if (status != COT_OK) IGNORE(net_group_fail(self, status));
-    wake_waiters(self);
+    bool for_plan = header->frame.kind == PACKET_DATA || header->frame.kind == PACKET_CREDIT;
+    if (!for_plan || status != COT_OK) wake_waiters(self);
   }
   packet_free(kept);
 }
 
 static bool advance(network_context *context, bool *moved) {
   net_group *self = group_of(context);
-  bool called = false;
-  cot_status status = net_group_stopped(self) ? COT_OK : calls_advance(self, &called);
+  bool was_running = self->call.running;
+  cot_status status = net_group_stopped(self) ? COT_OK : calls_advance(self, moved);
+  // A caller that was woken for each packet would only fight the progress thread for the lock.
+  bool called = was_running && (!self->call.running || status != COT_OK);
   if (status != COT_OK) IGNORE(net_group_fail(self, status));
   if (atomic_load(&self->failed)) announce(self);
   bool sends = self->engine && p2p_resume(self->engine, moved);

@@ -12,9 +12,10 @@ cot_status workspace_reserve(workspace *space, size_t bytes) {
 }
 
 void plan_reset(net_plan *plan, reduce_kernel *reduce, cot_dtype dtype) {
-  plan->sends.count = plan->sends.done = plan->sends.moved = 0;
-  plan->receives.count = plan->receives.done = plan->receives.moved = 0;
+  plan->sends.count = plan->sends.done = 0;
+  plan->receives.count = plan->receives.done = 0;
   plan->released = 0;
+  plan->any_order = false;
   plan->reduce = reduce;
   plan->dtype = dtype;
   plan->out_of_memory = false;
@@ -39,7 +40,8 @@ static void append(net_plan *plan, move_list *list, plan_move next) {
 }
 
 void plan_send_and_copy(net_plan *plan, int peer, const char *from, char *to, size_t bytes) {
-  append(plan, &plan->sends, (plan_move){peer, plan->receives.count, bytes, from, to == from ? NULL : to, 0});
+  append(plan, &plan->sends,
+         (plan_move){peer, plan->receives.count, bytes, from, to == from ? NULL : to, 0, 0});
 }
 
 void plan_send(net_plan *plan, int peer, const char *from, size_t bytes) {
@@ -47,7 +49,7 @@ void plan_send(net_plan *plan, int peer, const char *from, size_t bytes) {
 }
 
 void plan_receive(net_plan *plan, int peer, char *to, const char *operand, size_t bytes) {
-  append(plan, &plan->receives, (plan_move){peer, 0, bytes, operand, to, 0});
+  append(plan, &plan->receives, (plan_move){peer, 0, bytes, operand, to, 0, 0});
 }
 
 void plan_copy(net_plan *plan, char *to, const char *from, size_t bytes) {
@@ -78,22 +80,33 @@ const plan_move *plan_receiving(net_plan *plan) {
   return next;
 }
 
+const plan_move *plan_receiving_from(net_plan *plan, int peer) {
+  plan_move *next = (plan_move *)plan_receiving(plan);
+  if (!next || next->peer == peer || !plan->any_order) return next;
+  for (plan_move *later = next + 1; later < plan->receives.moves + plan->receives.count; later++) {
+    if (later->peer != peer) continue;
+    plan_move wanted = *later;
+    *later = *next;
+    *next = wanted;
+    break;
+  }
+  return next;
+}
+
 static void step(move_list *list, size_t bytes) {
-  list->moved += bytes;
-  if (list->moved < list->moves[list->done].bytes) return;
-  list->moved = 0;
-  list->done++;
+  plan_move *next = &list->moves[list->done];
+  if ((next->moved += bytes) == next->bytes) list->done++;
 }
 
 void plan_sent(net_plan *plan, size_t bytes) {
   const plan_move *next = &plan->sends.moves[plan->sends.done];
-  if (next->to) memcpy(next->to + plan->sends.moved, next->from + plan->sends.moved, bytes);
+  if (next->to) memcpy(next->to + next->moved, next->from + next->moved, bytes);
   step(&plan->sends, bytes);
 }
 
 void plan_received(net_plan *plan, const char *piece, size_t bytes) {
   const plan_move *next = &plan->receives.moves[plan->receives.done];
-  size_t at = plan->receives.moved;
+  size_t at = next->moved;
   if (bytes && next->from) {
     const void *sources[] = {next->from + at, piece};
     kernels_reduce(plan->reduce, next->to + at, sources, 2, dtype_count(plan->dtype, bytes), false);

@@ -13,14 +13,14 @@ typedef struct {
   size_t bytes;
   const char *from;  // what is sent or copied (NULL: zeros); in a receive, the reduction's operand or NULL
   char *to;          // in a send, NULL or where a copy goes
+  size_t moved;      // bytes so far
   uint64_t mark;     // of a send, for the transport
 } plan_move;
 
 typedef struct {
   plan_move *moves;
   size_t count, capacity;
-  size_t done;   // moves
-  size_t moved;  // bytes of the next one
+  size_t done;
 } move_list;
 
 // Memory that is kept from call to call, and grows.
@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
   move_list sends, receives;
   size_t released;  // sends whose data the transport no longer needs; its owner counts them
+  bool any_order;   // no receive depends on another move, and no peer has two
   reduce_kernel *reduce;
   cot_dtype dtype;
   workspace scratch;
@@ -61,6 +62,9 @@ cot_status plan_status(const net_plan *plan);
 // The send or the receive that may proceed now, or NULL. The second first makes the copies that are due.
 const plan_move *plan_sending(const net_plan *plan);
 const plan_move *plan_receiving(net_plan *plan);
+
+// plan_receiving, after making that peer's receive the next if the plan allows any order.
+const plan_move *plan_receiving_from(net_plan *plan, int peer);
 
 // Account for the next piece, in whole elements, of that send or receive. A move of no bytes has one piece.
 void plan_sent(net_plan *plan, size_t bytes);
