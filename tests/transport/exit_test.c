@@ -57,6 +57,7 @@ static void an_early_exit_handler_can_still_communicate(void **state) {
 static void await_the_sender(void) {
   job_raise(leaver, EXITING);
   job_await(leaver, SENT, 1);
+  cot_comm_destroy(leaver->comm);
 }
 
 // As MPI_Finalize would, rank 1's handler waits for rank 0 without using this library.
