@@ -79,8 +79,8 @@ typedef struct {
   int trifles;  // tiny turns in a row
 } helper;
 
-// An executor has a stream for each kind, and the rest for direct sends; see link_set_up.c. CUDA has no more
-// hardware queues by default, and a wait holds up all the streams that share one.
+// An executor has a stream for each kind that it uses, and the rest for direct sends; see link_set_up.c. CUDA
+// has no more hardware queues by default, and a wait holds up all the streams that share one.
 enum { EXECUTOR_STREAMS = 8 };
 
 // On the host, the main kind has only a balance.

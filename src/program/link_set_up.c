@@ -74,7 +74,7 @@ static bool separate_sends(cot_executor *executor, const cot_sequence *sequence,
     if (spec->kind != COT_THUNK_SEND || !thunk_starts(spec) || !each->peers->outward ||
         node_shape(each, 0)->bytes <= COT_EAGER_BYTES)
       continue;
-    for (each->stream = STREAM_KINDS; taken & 1U << each->stream;) each->stream++;
+    for (each->stream = COT_STREAM_MAIN + 1; taken & 1U << each->stream;) each->stream++;
     if (each->stream == EXECUTOR_STREAMS) return false;
     taken |= 1U << each->stream;
   }
@@ -228,14 +228,16 @@ static cot_status connect_ends(cot_executor *executor, const target_list *target
 }
 
 cot_status links_set_up(cot_executor *executor) {
+  uint32_t kinds_in_use = 0;
   for (node *each = executor->nodes; each < executor->nodes + executor->program->thunks.count; each++) {
     const cot_thunk *spec = &each->thunk->spec;
+    kinds_in_use |= 1U << spec->stream;
     for (size_t i = 0; thunk_has_pairs(spec) && i < max_size(spec->source_count, spec->destination_count);
          i++)
       TRY(list_needs(executor, each, i));
   }
   if (executor->symmetric_storage) {
-    uint64_t apart = separate_sends(executor, executor->frames[0].sequence, 0);
+    uint64_t apart = separate_sends(executor, executor->frames[0].sequence, kinds_in_use);
     TRY(rendezvous_reduce(executor, &apart, 1, COT_MIN));
     executor->sends_apart = apart;
   }

@@ -175,8 +175,8 @@ static void swap_on_channels(job_rank *self, int channels, size_t copies) {
   require_swap(self, &on, LARGE, (size_t)channels, copies);
 }
 
-static void three_sends_are_direct(job_rank *self) { swap_on_channels(self, 3, 2); }
-static void more_sends_have_rings(job_rank *self) { swap_on_channels(self, 5, 2 + 5); }
+static void six_sends_are_direct(job_rank *self) { swap_on_channels(self, 6, 2); }
+static void more_sends_have_rings(job_rank *self) { swap_on_channels(self, 8, 2 + 8); }
 
 // Only the second message has the argument, and only the second receive's buffer is read.
 static void the_receives_of_a_channel_take_turns(job_rank *self) {
@@ -285,7 +285,7 @@ void check_executor(void) {
   RUN(a_send_may_start_first, .size = 2, .argument = "nvshmem");
   RUN(a_small_send_ends_before_its_receive, .size = 2, .argument = "nvshmem");
   RUN(a_send_that_waits_holds_up_no_other, .size = 2, .argument = "nvshmem");
-  RUN(three_sends_are_direct, .size = 2, .argument = "nvshmem");
+  RUN(six_sends_are_direct, .size = 2, .argument = "nvshmem");
   RUN(more_sends_have_rings, .size = 2, .argument = "nvshmem");
   RUN(the_receives_of_a_channel_take_turns, .size = 2, .argument = "nvshmem");
   RUN(a_loop_reuses_its_buffer, .size = 2, .argument = "nvshmem");
