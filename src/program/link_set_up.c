@@ -138,7 +138,8 @@ static cot_status merge(cot_executor *executor, device_link *needs, size_t count
 static cot_status merge_needs(cot_executor *executor, target_list *targets) {
   device_link *links = executor->links.items;
   size_t needs = executor->links.count;
-  if (links) qsort(links, needs, sizeof *links, compare_needs);
+  if (!links) return COT_OK;
+  qsort(links, needs, sizeof *links, compare_needs);
   executor->links.count = 0;
   for (size_t first = 0, end = 0; first < needs; first = end) {
     while (end < needs && compare_ends(&links[first], &links[end]) == 0) end++;

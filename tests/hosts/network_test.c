@@ -339,6 +339,34 @@ static void a_sender_that_ignores_its_window_is_refused(void **state) {
   job_run((job){.size = 2, .hosts = "ab", .timeout = 5, .unjoined = true}, overrun_window);
 }
 
+static bool window_is_full(const job_rank *self) {
+  network_lock();
+  bool full = tiered_of(self->comm->endpoint)->net.call.early_count >= (4 << 20) / PACKET_BYTES;
+  network_unlock();
+  return full;
+}
+
+// Rank 1 can send no more until rank 0 has used what it has. Rank 0's plan starts with rank 2, who waits for
+// rank 1.
+static void fill_a_window_early(job_rank *self) {
+  enum { BYTES = 5 << 20 };
+  static char src[BYTES], dst[BYTES + 1];
+  static const size_t sent[3][3] = {{0}, {BYTES}, {1}}, received[3][3] = {{0, BYTES, 1}};
+  static const size_t from[3], to[] = {0, 0, BYTES};
+  memset(src, self->rank, sizeof src);
+  while (self->rank == 0 && !window_is_full(self)) sleep_seconds(0.001);
+  if (self->rank == 2) job_await(self, DONE, 1);
+  require_ok(cot_ragged_all_to_all(self->comm, src, dst, sent[self->rank], from, received[self->rank], to,
+                                   COT_U8, NULL));
+  job_raise(self, DONE);
+  require(self->rank > 0 || (dst[BYTES - 1] == 1 && dst[BYTES] == 2));
+}
+
+static void a_late_sender_does_not_hold_up_an_early_one(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .hosts = "abc", .timeout = 10}, fill_a_window_early);
+}
+
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   unsetenv("COTERIE_TRANSPORT");
@@ -350,6 +378,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(an_exit_handler_can_make_calls),
       cmocka_unit_test(a_send_outlasts_the_departure_of_a_receiver_that_has_it),
       cmocka_unit_test(a_slow_first_handshake_may_be_reset),
+      cmocka_unit_test(a_late_sender_does_not_hold_up_an_early_one),
       cmocka_unit_test(a_sender_that_ignores_its_window_is_refused),
       cmocka_unit_test(settings_are_checked_and_obeyed),
       cmocka_unit_test(too_few_descriptors_is_an_error_that_says_so),

@@ -123,8 +123,20 @@ char *calls_place(net_group *self, int rank, const packet_header *header) {
   return next && !next->from && is_expected(self, next, header) ? next->to + next->moved : NULL;
 }
 
-static cot_status use_early(net_group *self) {
-  const plan_move *next = self->call.running ? plan_receiving(&self->call.plan) : NULL;
+// A sender whose window is full waits until its packets are used, and others may be waiting for that sender.
+static const plan_move *receive_with_backlog(net_group *self) {
+  net_plan *plan = &self->call.plan;
+  const plan_move *next = plan_receiving(plan);
+  for (size_t i = plan->receives.done; plan->any_order && self->call.early_count && i < plan->receives.count;
+       i++) {
+    int peer = plan->receives.moves[i].peer;
+    if (self->members[peer].early.first) return plan_receiving_from(plan, peer);
+  }
+  return next;
+}
+
+// `next` may be NULL, or have no packet waiting.
+static cot_status use_early(net_group *self, const plan_move *next) {
   packet *early = next ? packet_of(queue_pop(&self->members[next->peer].early)) : NULL;
   if (!early) return COT_OK;
   self->call.early_count--;
@@ -151,7 +163,8 @@ cot_status calls_receive(net_group *self, int rank, const packet_header *header,
   self->call.early_count++;
   TRY(check_arrival(self, header));
   // At once, so that the packet that follows it can go straight to its place.
-  while (self->members[rank].early.first && receive_from(self, rank)) TRY(use_early(self));
+  for (const plan_move *next; self->members[rank].early.first && (next = receive_from(self, rank));)
+    TRY(use_early(self, next));
   return COT_OK;
 }
 
@@ -200,7 +213,7 @@ cot_status calls_advance(net_group *self, bool *moved) {
   // About a packet each way, so that sending and receiving take turns while their data is in the cache.
   for (size_t sent = 0, more; sent < PACKET_BYTES && (more = send_piece(self));) sent += more;
   release_sends(self);
-  TRY(use_early(self));
+  TRY(use_early(self, receive_with_backlog(self)));
   plan_receiving(plan);
   call->running = !plan_done(plan);
   *moved |= !call->running || steps != call->moved + plan->receives.done + plan->released;

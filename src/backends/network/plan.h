@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
   move_list sends, receives;
   size_t released;  // sends whose data the transport no longer needs; its owner counts them
-  bool any_order;   // no receive depends on another move, and no peer has two
+  bool any_order;   // local copies come first, and then independent receives, one for each peer
   reduce_kernel *reduce;
   cot_dtype dtype;
   workspace scratch;
