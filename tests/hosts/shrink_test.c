@@ -1,21 +1,28 @@
 // Faults at the worst moments of a shrink across hosts. The survivors must end up in one group.
+#include <math.h>
 #include <signal.h>
 
 #include "backends/tiered/tiered.h"
 #include "comm/comm.h"
 #include "support/job.h"
+#include "transport/peer.h"
 
 enum { READY, FIRST_DONE, ALL_DONE };
 
 static atomic_int greetings_left;  // before the fault
 static int fault;
-static atomic_bool far_away;  // so that its news is slow to come
+static atomic_int ballots_left;  // before rank 0 is cut off
+static atomic_bool far_away;     // so that its news is slow to come
 
 __typeof__(network_send) __real_network_send, __wrap_network_send;
 uint64_t __wrap_network_send(network_context *from, int to, const packet_header *header, const void *data,
                              send_mode mode) {
   if (header->frame.kind == PACKET_DATA && header->words[0] == 0 && atomic_fetch_sub(&greetings_left, 1) == 1)
     raise(fault);
+  if (header->frame.kind == PACKET_BALLOT && atomic_fetch_sub(&ballots_left, 1) == 1) {
+    if (header->rank == 0) raise(SIGSTOP);
+    if (header->rank != 0) peer_lose(from->net->by_rank[0], "the link is cut");
+  }
   if (header->frame.kind == PACKET_FAILURE && far_away) sleep_seconds(0.01);
   return __real_network_send(from, to, header, data, mode);
 }
@@ -116,12 +123,28 @@ static void nor_does_one_whose_fellow_has_left_after_the_last_round(void **state
   job_run((job){.size = 3, .hosts = "abc"}, outlast_a_fellow_member);
 }
 
+// Each rank has told the two others that it is present, and is about to say that it hears them.
+static void lose_the_decider(job_rank *self) {
+  atomic_store(&ballots_left, 3);
+  start_together(self, INFINITY);
+  require_ok(job_shrink(self));
+  require_members(self->comm, 1, 2);
+  job_meet(self, ALL_DONE, 2);
+  if (self->rank == 1) kill(self->board->pids[0], SIGKILL);
+}
+
+static void a_decider_that_is_cut_off_is_not_waited_for(void **state) {
+  (void)state;
+  job_run((job){.size = 3, .hosts = "abc", .killable = true}, lose_the_decider);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_death_leaves_all_survivors_with_the_new_communicator_or_none),
       cmocka_unit_test(a_rank_that_was_stopped_while_greeting_does_not_carry_on_alone),
       cmocka_unit_test(nor_does_one_whose_decision_came_too_late),
       cmocka_unit_test(nor_does_one_whose_fellow_has_left_after_the_last_round),
+      cmocka_unit_test(a_decider_that_is_cut_off_is_not_waited_for),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

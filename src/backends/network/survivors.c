@@ -124,6 +124,18 @@ static void say_ready(net_group *self, const shrink_round *call, bool impatient)
   say(self, &own);
 }
 
+// Others wait for a decider that this rank has said it hears, and so does this rank.
+static void retract_unreachable(net_group *self) {
+  ballot own = *ballot_of(self, self->rank);
+  bool changed = false;
+  for (int rank = 0; rank < self->size; rank++) {
+    if (!rank_set_has(&own.ranks, rank) || fates_of(self, rank) != MEMBER_UNREACHABLE) continue;
+    rank_set_remove(&own.ranks, rank);
+    changed = true;
+  }
+  if (changed) say(self, &own);
+}
+
 // ---- Deciding.
 
 // The lowest rank that is present, even if only others can hear it.
@@ -195,6 +207,7 @@ static void decide(net_group *self, const shrink_round *call) {
 static bool settled(net_group *self, void *context) {
   const shrink_round *call = context;
   if (decided(self, call)) return true;
+  retract_unreachable(self);
   if (decider(self, call) != self->rank) return false;
   for (int rank = 0; rank < self->size; rank++) {
     if (present(self, call, rank) && !ready(self, call, rank)) return false;
