@@ -47,7 +47,9 @@ static void no_hang_and_no_wrong_value(void **state) {
     static const char *const layouts[] = {"ab", "abcdefgh", "abca"};
     const int placements[] = {1, 1, 1, 2, 3, size};
     *plan = (episode){.size = size, .totals = totals, .impatient = episodes % 10 == 2};
-    plan->closed_descriptors = episodes % 4 == 1;
+    // They are closed after set-up, and UCX's thread could then accept a socket in the place of one.
+    const char *transport = getenv("COTERIE_TRANSPORT");
+    plan->closed_descriptors = episodes % 4 == 1 && !(transport && strcmp(transport, "ucx") == 0);
     plan->hosts = across_hosts ? layouts[episodes % LENGTH_OF(layouts)] : NULL;
     plan->breaks_network = breaks_network;
     plan->lasting_cut = breaks_network && episodes % 5 == 1;

@@ -46,6 +46,7 @@ static void constants_match(void **state) {
   (void)state;
   static const long pairs[][2] = {
       {UCX_OK, UCS_OK},
+      {UCX_TIMED_OUT, UCS_ERR_TIMED_OUT},
       {UCX_LAST_ERROR, UCS_ERR_LAST},
       {UCX_PRINT_SETTINGS, UCS_CONFIG_PRINT_CONFIG},
       {UCX_CONTEXT_FEATURES, UCP_PARAM_FIELD_FEATURES},

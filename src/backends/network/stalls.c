@@ -158,7 +158,7 @@ static void describe_rank(const net_group *self, int rank, text *out) {
   const char *trouble =
       rank == self->rank ? NULL : network_trouble(self->context.net, self->members[rank].network_rank);
   if (trouble) {
-    text_append(out, ", which cannot be reached at %s", trouble);
+    text_append(out, ", which cannot be reached: %s", trouble);
   } else if (is_silent(entry)) {
     text_append(out, ", which does not answer: it is stopped, or the link to it is cut");
   } else if (has_answered(entry) && entry->position.blocked.kind) {

@@ -12,6 +12,7 @@ typedef int8_t ucx_status;  // negative for an error
 
 enum {
   UCX_OK = 0,
+  UCX_TIMED_OUT = -20,
   UCX_LAST_ERROR = -100,  // a pointer from here up to -1 is an error in place of a request
   UCX_PRINT_SETTINGS = 1 << 0,
   UCX_CONTEXT_FEATURES = 1 << 0,

@@ -18,6 +18,9 @@
 #define VERDICT_SECONDS 0.1
 // Endpoints that have never worked are given up sooner than the host's timeout.
 #define FIRST_CONTACT_SECONDS 2.0
+// Over TCP, a reset during UCX's handshake can leave an endpoint waiting for ever, with no error. One that
+// has sent nothing for this long is replaced. The peer may only be slow, so the next gets twice as long.
+#define HANDSHAKE_SECONDS 0.5
 
 // The first has nothing to say but its envelope. The sender of the second will send no more receipts.
 enum { KIND_RECEIPT = 128, KIND_EXITING };
@@ -51,6 +54,8 @@ struct ucx_connection {
   ucx_worker *worker;
   void *endpoint;
   uint64_t generation;                // how many endpoints it has had
+  double handshake_due;               // 0 once the endpoint has completed a send
+  int slow_handshakes;                // in a row
   fifo waiting, posted, unconfirmed;  // before, during and after UCX's use of them
   fifo ahead;                         // messages that have overtaken earlier ones
   fifo fetching;                      // messages whose data is on its way by rendezvous
@@ -133,6 +138,7 @@ static void on_sent(void *request, ucx_status status, void *context) {
   ucx_message *item = context;
   ucx_connection *self = item->owner;
   item->done = true;
+  if (status == UCX_OK) self->handshake_due = self->slow_handshakes = 0;
   if (status != UCX_OK) on_error(self, NULL, status);
   while (self->posted.first && message_of(self->posted.first)->done) {
     item = message_of(queue_pop(&self->posted));
@@ -152,6 +158,10 @@ static void connect_endpoint(ucx_connection *self) {
   void *endpoint = NULL;
   ucx_status status = ucx.ucp_ep_create(self->worker->handle, &params, &endpoint);
   self->generation++;
+  if (!self->worker->on_fabric) {
+    self->handshake_due = clock_seconds() + ldexp(HANDSHAKE_SECONDS, self->slow_handshakes);
+    if (!self->list) enlist(self, &self->worker->connecting);
+  }
   if (status == UCX_OK) self->endpoint = endpoint;
   if (status != UCX_OK) on_error(self, NULL, status);
 }
@@ -398,24 +408,39 @@ static void recover(ucx_connection *self, double now) {
   network_peer *peer = self->peer;
   text words = {0};
   text_append(&words, "UCX says: %s", ucx.ucs_status_string(self->error));
-  if (now - self->down_since >
-      (self->confirmed ? peer->net->host_timeout : fmin(FIRST_CONTACT_SECONDS, peer->net->host_timeout))) {
+  if (self->down_since > 0 &&
+      now - self->down_since > (self->confirmed ? peer->net->host_timeout
+                                                : fmin(FIRST_CONTACT_SECONDS, peer->net->host_timeout))) {
     peer_lose(peer, "%s", words.chars);
     return;
   }
   close_endpoint(self);
   if (self->posted.first || peer->watch.state != SOCKET_OPEN) return;
-  peer_note_trouble(peer, words.chars);
+  if (self->down_since > 0) peer_note_trouble(peer, words.chars);
   send_again(self);
+}
+
+static void check_handshake(ucx_connection *self) {
+  if (self->handshake_due == 0 || self->peer->ended) {
+    enlist(self, NULL);
+  } else if (clock_seconds() > self->handshake_due) {
+    self->slow_handshakes++;
+    self->error = UCX_TIMED_OUT;
+    enlist(self, &self->worker->delayed);
+  }
 }
 
 bool ucx_connections_catch_up(ucx_worker *worker) {
   bool happened = false;
+  for (queue_node *node = worker->connecting.first, *next; node; node = next) {
+    next = queue_next(&worker->connecting, node);
+    check_handshake(connection_of(node));
+  }
   for (queue_node *node = worker->delayed.first, *next; node; node = next) {
     next = queue_next(&worker->delayed, node);
     ucx_connection *self = connection_of(node);
     if (!self->error) {
-      enlist(self, NULL);
+      enlist(self, self->handshake_due > 0 ? &worker->connecting : NULL);
       resume(self->peer);
       happened = true;
     } else if (self->peer->ended) {

@@ -231,7 +231,8 @@ double ucx_arm(int *descriptor) {
   }
   if (!all_workers.first) return INFINITY;
   bool polls = queue_next(&all_workers, all_workers.first) || worker_of(all_workers.first)->delayed.first;
-  return polls ? 0.001 : longest_sleep();
+  return polls ? 0.001
+               : fmin(longest_sleep(), worker_of(all_workers.first)->connecting.first ? 0.1 : INFINITY);
 }
 
 bool ucx_in_use(void) { return all_workers.first; }

@@ -22,6 +22,7 @@ typedef struct ucx_worker {
   void *bulk_handle;  // its registration, or NULL if the fabric has refused that
   bool progressing;   // inside UCX's callbacks, where endpoints are neither made nor closed
   fifo delayed;       // connections that have such work waiting
+  fifo connecting;    // connections whose endpoint has yet to complete a send
   fifo closing;       // connections without a peer, whose packets UCX still has
   bool on_fabric, uses_rma;
   fifo windows, operations;  // of rma.c
