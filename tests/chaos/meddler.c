@@ -122,6 +122,14 @@ static const char *break_network(episode *plan, fault_kind kind, int victim, pid
   return done ? NULL : "the network could not be changed";
 }
 
+// A reset that comes before a killed process has closed its sockets would hide its death.
+static void await_deaths(const episode *plan, const job_board *board) {
+  for (int rank = 0; rank < plan->size; rank++) {
+    if (atomic_load(&plan->ranks[rank].out))
+      waitid(P_PID, (id_t)atomic_load(&board->pids[rank]), &(siginfo_t){0}, WEXITED | WNOWAIT);
+  }
+}
+
 // A fault of the network that passes must fail no call.
 static const char *require_healing(const episode *plan, const job_board *board, long shrinks) {
   const char *trouble = await_recovery(plan, board);
@@ -154,6 +162,7 @@ const char *chaos_meddle(job_board *board, const void *argument) {
       long shrinks = atomic_load(&plan->totals->shrinks);
       bool lasts = cut_lasts && (kind == CUT || kind == PARTITION);
       cut_lasts &= !lasts;
+      if (kind == RESET && !episode_excludes(plan)) await_deaths(plan, board);
       trouble = break_network(plan, kind, victim, atomic_load(&board->pids[victim]), lasts, &seed);
       if (kind == RESET || clock_nanoseconds() < connected_at)
         connected_at = clock_nanoseconds() + RECONNECT_SECONDS * INT64_C(1000000000);
