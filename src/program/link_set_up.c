@@ -35,10 +35,8 @@ static link_end end_of(const cot_executor *executor, const node *self, cot_direc
 // Sends and receives alike count at both ends, so that the two agree on the ring without talking.
 static cot_status list_needs(cot_executor *executor, const node *each, size_t operand) {
   const cot_thunk *spec = &each->thunk->spec;
-  device_link need = {.slots = 1,
-                      .slot_bytes = round_up(node_shape(each, operand)->bytes, CACHE_LINE),
-                      .user = each,
-                      .uniform = true};
+  device_link need = {
+      .slot_bytes = round_up(node_shape(each, operand)->bytes, CACHE_LINE), .user = each, .uniform = true};
   for (cot_direction direction = COT_SEND; direction <= COT_RECV; direction++) {
     need.own = end_of(executor, each, direction);
     need.own.operand = operand;

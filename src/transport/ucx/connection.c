@@ -243,8 +243,10 @@ static bool has_room(network_peer *peer) { return !peer->ucx || peer->ucx->unsen
 static bool delivered(network_peer *peer) {
   ucx_connection *self = peer->ucx;
   if (!self) return true;
-  if (atomic_load(&network_exiting) && !self->told_of_exit) send_own(peer, KIND_EXITING, 0);
-  self->told_of_exit |= atomic_load(&network_exiting);
+  if (atomic_load(&network_exiting) && !self->told_of_exit) {
+    self->told_of_exit = true;
+    send_own(peer, KIND_EXITING, 0);
+  }
   if (self->confirmed >= self->last_data) return true;
   if (self->asked < self->last_data) send_own(peer, KIND_RECEIPT, ROUTE_WANTS_RECEIPT);
   return false;

@@ -56,10 +56,10 @@ static char *list_settings(const void *config) {
 }
 
 // The user's UCX_ variables and the site's ucx.conf win.
-static void configure(void *config, const char *interface) {
+static void configure(void *config, const char *interface, bool on_fabric) {
   text devices = {0};
   list_devices(interface, &devices);
-  const char *rendezvous = ucx_has_fabric() ? "32K" : "inf";
+  const char *rendezvous = on_fabric ? "32K" : "inf";
   // Old versions of UCX want a transport's settings without their prefix, and new ones with it.
   const struct {
     const char *prefix, *name, *standard, *value;
@@ -90,7 +90,7 @@ static ucx_status start(ucx_worker *self) {
   void *config = NULL;
   ucx_status status = ucx.ucp_config_read(NULL, NULL, &config);
   if (status != UCX_OK) return status;
-  configure(config, self->interface);
+  configure(config, self->interface, self->on_fabric);
   ucx_context_params features = {
       UCX_CONTEXT_FEATURES, UCX_FEATURE_AM | UCX_FEATURE_WAKEUP | (self->uses_rma ? UCX_FEATURE_RMA : 0)};
   status = ucx.ucp_init_version(UCX_MAJOR, UCX_OLDEST_MINOR, &features, config, &self->context);
